@@ -34,13 +34,16 @@ class RuntimeCompiler(Compiler):
     def _destroy(self, program: Any) -> None: ...
 
     def compile(self, source: Source, arch: str) -> bytes:
-        options = [*self.options, f"--gpu-architecture={self.target(arch).arch}"]
+        return self._build(source, arch)
+
+    def _build(self, source: Source, arch: str, *extra: str, result: str = "") -> bytes:
+        options = [*self.options, *extra, f"--gpu-architecture={self.target(arch).arch}"]
         (program,) = self._call("CreateProgram", source.text.encode(), b"kernel.hip", 0, [], [])
         try:
             if self._compile_program(program, [option.encode() for option in options]):
                 log = self._read(program, "ProgramLog").decode(errors="replace").strip("\0\n")
                 raise CompileError(f"{source.entry} does not compile for {arch}:\n{log}")
-            return self._read(program, self.code_name)
+            return self._read(program, result or self.code_name)
         finally:
             self._destroy(program)
 

@@ -21,6 +21,8 @@ class Source(NamedTuple):
     entry: str
     digest: str
     """A hash of the text without its paths, and so the same wherever miopy is installed."""
+    is_built_in: bool = False
+    """Whether all of its files are miopy's."""
 
 
 def digest(*parts: str) -> str:
@@ -57,6 +59,7 @@ class _Expanded(NamedTuple):
     headers: str
     body: str
     digest: str
+    is_built_in: bool
 
 
 @functools.cache
@@ -71,7 +74,8 @@ def _expand(paths: tuple[Path, ...]) -> _Expanded:
         [line for p in part for line in _lines(Path(p), seen)] for part in (ours, paths)
     )
     content = (line for line in (*headers, *body) if not line.startswith("#line "))
-    return _Expanded("\n".join(headers), "\n".join(body), digest(*content))
+    is_built_in = all(path.is_relative_to(KERNELS.resolve()) for path in included)
+    return _Expanded("\n".join(headers), "\n".join(body), digest(*content), is_built_in)
 
 
 def files_digest(kernel: Kernel) -> str:
@@ -99,6 +103,6 @@ def assemble(kernel: Kernel, device: Device, aligned: bool) -> Source:
         "MIOPY_ALIGNED": aligned,
     }
     first, own = _define(kernel, platform), _define(kernel, kernel.defines)
-    headers, body, files = _expand((*kernel.includes, kernel.source))
+    headers, body, files, is_built_in = _expand((*kernel.includes, kernel.source))
     text = f'{first}{headers}\n#line 1 "<macros>"\n{own}{body}'
-    return Source(text, kernel.name, digest(kernel.name, first, own, files))
+    return Source(text, kernel.name, digest(kernel.name, first, own, files), is_built_in)

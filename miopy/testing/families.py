@@ -82,6 +82,7 @@ _CLASSES = [
     Recipe("vector", (7,), FP32, BACKWARD, reduction=_NONE),
     Recipe("spatial", (2, 21, 24, 40), FP16, weight=_WEIGHTS_21, ignore_index=3, output_dtype=FP32),
     Recipe("spatial_back", (2, 21, 8, 12), FP32, BACKWARD, weight=_WEIGHTS_21, ignore_index=3),
+    Recipe("unweighted_back", (2, 21, 8, 12), FP32, BACKWARD),
     Recipe("channels_last", (2, 19, 9, 7), BFP16, BACKWARD, first=channels_last, save=True),
     Recipe("many_rows", (5003, 10), FP32, last=typed("uint8"), reduction="sum", ignore_index=0),
     Recipe("interleaved", (2, 1501, 3), FP16, BACKWARD, reduction=_NONE),

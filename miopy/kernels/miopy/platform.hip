@@ -2,6 +2,7 @@
 //
 // The runtime defines one of MIOPY_HIP, MIOPY_CUDA and MIOPY_CPU, and MIOPY_WAVE_SIZE.
 #pragma once
+#include "miopy/hip_language.hip"
 
 #define MIOPY_INLINE __device__ __forceinline__
 #if defined(MIOPY_CPU)
@@ -54,7 +55,8 @@ MIOPY_INLINE u32 bfloat_bits(float x) {
 //   fast_exp2          within 2 ulp; results below 2^-126 may flush to zero
 //   gradual_exp2       the same, with subnormal results
 //   fast_log2, fast_reciprocal, multiply_high
-//   take_ticket        adds 1 to a counter; releases earlier writes and acquires other blocks'
+//   takes_last_ticket  releases earlier writes, then adds 1 to a counter. True in the last of so
+//                      many callers, which has then acquired the others' writes.
 //   load_coherent      reads what another block wrote before it took its ticket
 //   prefetch           starts to bring an address into the nearest cache, where that is possible
 //   hide               makes the compiler forget what it has derived from a register
@@ -85,13 +87,14 @@ MIOPY_INLINE float gradual_exp2(float x) { return __builtin_exp2f(x); }
 MIOPY_INLINE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }
 MIOPY_INLINE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
 MIOPY_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
-MIOPY_INLINE u32 take_ticket(u32* counter) {
-  // MI300 has an L2 for each chiplet, which the fences write back and invalidate. The atomic
-  // alone does neither.
-  __threadfence();
-  const u32 ticket = atomicAdd(counter, 1u);
-  __threadfence();
-  return ticket;
+MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
+  // MI300 has an L2 for each chiplet, which a release writes back and an acquire invalidates.
+  // __threadfence() would do both, in every block.
+  __builtin_amdgcn_fence(__ATOMIC_RELEASE, "agent");
+  const u32 ticket = __hip_atomic_fetch_add(counter, 1, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
+  if (ticket != tickets - 1) return false;
+  __builtin_amdgcn_fence(__ATOMIC_ACQUIRE, "agent");
+  return true;
 }
 MIOPY_INLINE float load_coherent(const float* p) {
   return __hip_atomic_load(p, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
@@ -161,10 +164,10 @@ MIOPY_INLINE float fast_reciprocal(float x) {
   return x;
 }
 MIOPY_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
-MIOPY_INLINE u32 take_ticket(u32* counter) {
+MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
   u32 ticket;
   asm volatile("atom.acq_rel.gpu.add.u32 %0, [%1], 1;" : "=r"(ticket) : "l"(counter) : "memory");
-  return ticket;
+  return ticket == tickets - 1;
 }
 MIOPY_INLINE float load_coherent(const float* p) { return __ldcg(p); }
 MIOPY_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L1 [%0];" ::"l"(p)); }
@@ -221,7 +224,9 @@ inline float gradual_exp2(float x) { return exp2f(x); }
 inline float fast_log2(float x) { return log2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
 inline u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
-inline u32 take_ticket(u32* counter) { return atomicAdd(counter, 1u); }
+inline bool takes_last_ticket(u32* counter, u32 tickets) {
+  return atomicAdd(counter, 1u) == tickets - 1;
+}
 inline float load_coherent(const float* p) { return *p; }
 inline void prefetch(const void*) {}
 template <class T>

@@ -45,7 +45,7 @@ MIOPY_INLINE bool grid_sum(float (&x)[N], float* partials, u32* counter) {
   if (threadIdx.x == 0) {
     MIOPY_UNROLL
     for (int k = 0; k < N; ++k) partials[blockIdx.x * N + k] = x[k];
-    is_last = take_ticket(counter) == gridDim.x - 1;
+    is_last = takes_last_ticket(counter, gridDim.x);
   }
   __syncthreads();
   if (!is_last) return false;

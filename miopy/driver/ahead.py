@@ -118,9 +118,10 @@ def _print_resources(kernels: Mapping[Path, tuple[str, Variant]]) -> None:
             used = code_object.resources(code)
             what = variant.device.arch, solver, path.name[:-24], "yes" if variant.aligned else "no"
             registers = used.vector_registers, used.scalar_registers, used.spills
-            rows.append((*what, *registers, used.scratch_bytes, used.shared_bytes, used.wave_size))
+            memory = used.scratch_bytes, used.shared_bytes
+            rows.append((*what, *registers, *memory, used.wave_size, used.occupancy))
     if rows:
-        figures = "vgprs", "sgprs", "spills", "scratch", "shared", "wave"
+        figures = "vgprs", "sgprs", "spills", "scratch", "shared", "wave", "occupancy"
         print_table(rows, header=("arch", "solver", "kernel", "aligned", *figures))
 
 

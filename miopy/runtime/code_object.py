@@ -1,15 +1,15 @@
 """What an AMD code object says of its kernel, in its ELF note."""
 
-import struct
-from collections.abc import Iterator
+import io
 from typing import Any, NamedTuple
 
 import msgpack
+from elftools.common.exceptions import ELFError
+from elftools.elf.elffile import ELFFile
+from elftools.elf.segments import NoteSegment
 
 from miopy.errors import CompileError
-
-_NOTE_SEGMENT = 4
-_METADATA_NOTE = (b"AMDGPU\0", 32)
+from miopy.runtime import archs
 
 
 class Parameter(NamedTuple):
@@ -33,37 +33,49 @@ class Resources(NamedTuple):
     parameters: tuple[Parameter, ...]
     """Those that the source declares. The runtime fills in the hidden ones that follow."""
 
+    @property
+    def occupancy(self) -> int:
+        """The waves that a SIMD holds at once, in blocks of the largest size, as LLVM counts."""
+        unit = archs.compute_unit(self.arch)
+        waves_a_block = -(-self.max_block // self.wave_size)
+        blocks = unit.waves * unit.simds // waves_a_block
+        if waves_a_block > 1:
+            blocks = min(blocks, unit.barriers)
+        if self.shared_bytes:
+            blocks = min(blocks, unit.shared_bytes // self.shared_bytes)
+        granules = max(-(-self.vector_registers // unit.vector_granule), 1)
+        limits = [
+            -(-blocks * waves_a_block // unit.simds),
+            unit.vector_registers // unit.vector_granule // granules,
+        ]
+        if unit.scalar_registers:
+            limits.append(unit.scalar_registers // max(self.scalar_registers, 1))
+        return min(limits)
 
-def _notes(code: bytes) -> Iterator[tuple[tuple[bytes, int], bytes]]:
-    table, entry_bytes, entries = struct.unpack_from("<Q14xHH", code, 32)
-    for entry in range(entries):
-        kind, at, size = struct.unpack_from("<I4xQ16xQ", code, table + entry * entry_bytes)
-        end = at + size
-        while kind == _NOTE_SEGMENT and at < end:
-            name_bytes, body_bytes, note = struct.unpack_from("<3I", code, at)
-            name = at + 12
-            body = name + name_bytes + -name_bytes % 4
-            yield (code[name : name + name_bytes], note), code[body : body + body_bytes]
-            at = body + body_bytes + -body_bytes % 4
 
+def metadata(code: bytes, entry: str | None = None) -> dict[str, Any]:
+    """The note's entries for the whole object and for the kernel named `entry`, or else the first.
 
-def _metadata(code: bytes) -> Any:
+    LLVM's AMDGPU guide lists them.
+    """
     try:
-        return msgpack.unpackb(dict(_notes(code))[_METADATA_NOTE])
-    except (struct.error, KeyError, ValueError, OverflowError):
+        elf = ELFFile(io.BytesIO(code))
+        segments = [each for each in elf.iter_segments() if isinstance(each, NoteSegment)]
+        notes = {note["n_name"]: note for each in segments for note in each.iter_notes()}
+        whole = msgpack.unpackb(notes["AMDGPU"]["n_descdata"])
+    except (ELFError, KeyError, ValueError):
         raise CompileError("expected an AMD code object, with its AMDGPU note") from None
+    for kernel in whole["amdhsa.kernels"]:
+        if entry in (None, kernel[".name"]):
+            return {**whole, **kernel}
+    raise CompileError(f"the code object has no kernel {entry or 'at all'}")
 
 
 def resources(code: bytes, entry: str | None = None) -> Resources:
-    """The figures of the kernel named `entry`, or else of the object's first."""
-    metadata = _metadata(code)
-    kernels = [k for k in metadata["amdhsa.kernels"] if entry in (None, k[".name"])]
-    if not kernels:
-        raise CompileError(f"the code object has no kernel {entry or 'at all'}")
-    kernel = kernels[0]
+    kernel = metadata(code, entry)
     return Resources(
         name=kernel[".name"],
-        arch=metadata["amdhsa.target"].partition("--")[2],
+        arch=archs.of_target(kernel["amdhsa.target"]),
         vector_registers=kernel[".vgpr_count"],
         scalar_registers=kernel[".sgpr_count"],
         spills=kernel.get(".vgpr_spill_count", 0) + kernel.get(".sgpr_spill_count", 0),

@@ -3,10 +3,10 @@
 import contextlib
 import ctypes
 import functools
+import io
 import platform
 import shlex
 import shutil
-import struct
 import subprocess
 import tempfile
 import threading
@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from elftools.elf.elffile import ELFFile
 
 from miopy import settings
 from miopy.errors import BackendError, CompileError, OutOfMemoryError
@@ -26,7 +27,6 @@ from miopy.runtime.source import Source, digest
 
 _EMULATOR = Path(__file__).parent / "emulator"
 _ORDERS = ("forward", "reversed", "shuffled")
-_LOADED = 1  # PT_LOAD
 _OTHER_STATIC_BYTES = 256
 _DEVICES = [
     Device("cpu", f"wave{size}", size, f"emulator, wave size {size}", compute_units=2)
@@ -94,10 +94,8 @@ class HostCompiler(Compiler):
 
 def _zeroed_bytes(code: bytes) -> int:
     """The size of an ELF library's zeroed statics, which stand in for shared memory."""
-    table, entry_bytes, count = struct.unpack_from("32xQ14xHH", code)
-    segments = (struct.unpack_from("I28xQQ", code, table + i * entry_bytes) for i in range(count))
-    *_, last = (in_memory - in_file for kind, in_file, in_memory in segments if kind == _LOADED)
-    return int(last)
+    *_, last = ELFFile(io.BytesIO(code)).iter_segments("PT_LOAD")
+    return int(last["p_memsz"] - last["p_filesz"])
 
 
 @contextlib.contextmanager

@@ -42,6 +42,9 @@ class Driver(ABC):
         """Make `device` current for a while, and allow set-up calls during a graph capture."""
         return nullcontext()
 
+    def check_set_up(self, stream: int) -> None:  # noqa: B027
+        """Raise BackendError if loading or allocating now could spoil the stream's capture."""
+
     def is_current(self, device: int) -> bool:
         return True
 

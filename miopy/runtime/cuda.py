@@ -1,5 +1,6 @@
 """NVIDIA GPUs: NVRTC and the CUDA driver API, through cuda-bindings."""
 
+import ctypes
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -44,10 +45,14 @@ class CudaDriver(GpuDriver):
     prefix = "cu"
     remedy = "the cuda backend needs an NVIDIA GPU and its driver"
     end_of_extra = 0
+    status_type = driver.CUresult
 
     def __init__(self) -> None:
         super().__init__(driver)
         self._contexts: dict[int, Any] = {}
+
+    def _open(self) -> ctypes.CDLL:
+        return ctypes.CDLL("libcuda.so.1")
 
     def _describe(self, device: int) -> Device:
         def attribute(name: str) -> int:
@@ -81,12 +86,6 @@ class CudaDriver(GpuDriver):
     def is_current(self, device: int) -> bool:
         status, current = driver.cuCtxGetDevice()
         return not status and int(current) == device
-
-    def _capture_mode(self, mode: int) -> Any:
-        return driver.CUstreamCaptureMode(mode)
-
-    def _exchange_capture_mode(self, mode: int) -> int:
-        return int(self._call("ThreadExchangeStreamCaptureMode", self._capture_mode(mode)))
 
     def _wrap_stream(self, stream: int) -> Any:
         return driver.CUstream(stream)

@@ -2,9 +2,11 @@
 
 import ctypes
 import functools
+import time
 from abc import abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, ExitStack, contextmanager
+from itertools import pairwise
 from typing import Any, ClassVar, NamedTuple
 
 from miopy.errors import BackendError, OutOfMemoryError
@@ -16,7 +18,10 @@ _OUT_OF_MEMORY = 2
 _NON_BLOCKING = 1
 PORTABLE_AND_MAPPED = 1 | 2
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
-RELAXED_CAPTURE = 2
+_RELAXED_CAPTURE = 2
+
+_FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _TRIES = 0.002, 1.0, 3
+_usleep = ctypes.CDLL(None).usleep
 
 
 class Function(NamedTuple):
@@ -33,6 +38,7 @@ class GpuDriver(Driver):
     renamed: ClassVar[Mapping[str, str]] = {}
     remedy: ClassVar[str]
     end_of_extra: ClassVar[int]
+    status_type: ClassVar[type]
     shared_memory_flags: ClassVar[int] = PORTABLE_AND_MAPPED
 
     def __init__(self, api: Any) -> None:
@@ -40,6 +46,7 @@ class GpuDriver(Driver):
         self._stream = functools.lru_cache(256)(self._wrap_stream)
         try:
             self._call("Init", 0)
+            self._library = self._open()
             self.devices = [self._describe(i) for i in range(self._call("DeviceGetCount"))]
         except RuntimeError as error:
             raise BackendError(f"no usable GPU ({error}): {self.remedy}") from error
@@ -54,10 +61,8 @@ class GpuDriver(Driver):
         """Make `device` current, and restore the former one afterwards."""
 
     @abstractmethod
-    def _exchange_capture_mode(self, mode: int) -> int: ...
-
-    @abstractmethod
-    def _capture_mode(self, mode: int) -> Any: ...
+    def _open(self) -> ctypes.CDLL:
+        """The library behind the bindings."""
 
     @abstractmethod
     def _wrap_stream(self, stream: int) -> Any:
@@ -72,6 +77,11 @@ class GpuDriver(Driver):
             raise self._error(name, status)
         return results[0] if len(results) == 1 else results
 
+    def _call_directly(self, name: str, *arguments: Any) -> None:
+        """Past the bindings, which hold the GIL in a callback and may drop an in-out parameter."""
+        if status := getattr(self._library, self.prefix + name)(*arguments):
+            raise self._error(name, self.status_type(status))
+
     def _error(self, name: str, status: Any) -> BackendError:
         message = f"{self.prefix}{self.renamed.get(name, name)} failed with {status.name}"
         if status == _OUT_OF_MEMORY:
@@ -81,11 +91,16 @@ class GpuDriver(Driver):
     @contextmanager
     def on(self, device: int) -> Iterator[None]:
         with self._activate(device):
-            former = self._exchange_capture_mode(RELAXED_CAPTURE)
+            former = self._exchange_capture_mode(_RELAXED_CAPTURE)
             try:
                 yield
             finally:
                 self._exchange_capture_mode(former)
+
+    def _exchange_capture_mode(self, mode: int) -> int:
+        exchanged = ctypes.c_int(mode)
+        self._call_directly("ThreadExchangeStreamCaptureMode", ctypes.byref(exchanged))
+        return exchanged.value
 
     def load(self, code: bytes, entry: str) -> Function:
         module = self._call("ModuleLoadData", code)
@@ -150,25 +165,29 @@ class GpuDriver(Driver):
         return int(identity) + 1 if status else 0
 
     def measure(self, work: Callable[[int], None], repeats: int) -> list[float]:
-        # A replayed graph leaves the host out of the time.
+        # The stream is paused while the host queues the work, which leaves the host out of the
+        # time. A graph would too, but in HIP any thread's copy spoils a capture, or fails for it.
         with ExitStack() as cleanup:
-            stream = self._stream(address := cleanup.enter_context(self.private_stream()))
-            self._call("StreamBeginCapture", stream, self._capture_mode(RELAXED_CAPTURE))
-            try:
-                work(address)
-            finally:
-                graph = self._call("StreamEndCapture", stream)
-                cleanup.callback(self._call, "GraphDestroy", graph)
-            replay = self._call("GraphInstantiate", graph, 0)
-            cleanup.callback(self._call, "GraphExecDestroy", replay)
+            stream = cleanup.enter_context(self.private_stream())
             events = []
-            for _ in range(repeats + 1):  # the first replay only warms up
+            for _ in range(repeats + 1):  # the first run only warms up
                 events.append(self._call("EventCreate", 0))
                 cleanup.callback(self._call, "EventDestroy", events[-1])
-            for event in events:
-                self._call("GraphLaunch", replay, stream)
-                self._call("EventRecord", event, stream)
-            self.synchronize(address)
-            return [
-                1e3 * self._call("EventElapsedTime", *events[i : i + 2]) for i in range(repeats)
-            ]
+            pause = _FIRST_PAUSE_SECONDS
+            for _ in range(_TRIES):
+                start = time.perf_counter()
+                self._pause(stream, pause)
+                for event in events:
+                    work(stream)
+                    self._call("EventRecord", event, self._stream(stream))
+                needed = time.perf_counter() - start
+                self.synchronize(stream)
+                if needed < pause:
+                    break
+                pause = min(2 * needed, _LONGEST_PAUSE_SECONDS)
+            return [1e3 * self._call("EventElapsedTime", *pair) for pair in pairwise(events)]
+
+    def _pause(self, stream: int, seconds: float) -> None:
+        """A wait for a signal could deadlock with a thread that frees memory, so this is timed."""
+        microseconds = ctypes.c_void_p(int(1e6 * seconds))
+        self._call_directly("LaunchHostFunc", ctypes.c_void_p(stream), _usleep, microseconds)

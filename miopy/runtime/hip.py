@@ -1,74 +1,42 @@
-"""AMD GPUs: hiprtc and the HIP module API, through hip-python."""
+"""AMD GPUs: the HIP module API, through hip-python."""
 
 import ctypes
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from miopy.errors import BackendError, CompileError
+from miopy.errors import BackendError
 from miopy.plan import Device
-from miopy.runtime import rocm
+from miopy.runtime import archs, rocm
 from miopy.runtime.backend import Dim3, Launcher
 from miopy.runtime.code_object import resources
 from miopy.runtime.gpu import PORTABLE_AND_MAPPED, GpuDriver
-from miopy.runtime.rtc import RuntimeCompiler
-from miopy.runtime.source import Source
+from miopy.runtime.hip_compiler import HipCompiler
 
 # isort: split
 # The bindings come after miopy.runtime.rocm, which tells them where their libraries are.
-from rocm.bindings import hip, hiprtc
+from rocm.bindings import hip
 
 _COHERENT = 0x40000000
-
-
-class HipCompiler(RuntimeCompiler):
-    prefix = "hiprtc"
-    remedy = "install ROCm, and set ROCM_PATH if it is not in /opt/rocm"
-    code_name = "Code"
-    options = ("-std=c++17", "-O3")
-
-    def __init__(self) -> None:
-        super().__init__(hiprtc)
-
-    def _version(self) -> str:
-        self._call("Version")  # loads the library
-        return rocm.compiler_version()
-
-    def target(self, arch: str) -> Device:
-        arch = rocm.base_arch(arch)
-        if arch not in rocm.known_archs():
-            known = ", ".join(rocm.known_archs())
-            raise CompileError(f"hiprtc {self.version} does not know {arch!r}; it knows {known}")
-        return Device("hip", arch, rocm.wave_size(arch), shared_bytes=64 * 1024)
-
-    def compile(self, source: Source, arch: str) -> bytes:
-        code = super().compile(source, arch)
-        # Code of another wave size would load, run and give wrong sums.
-        expected, got = rocm.wave_size(arch), resources(code, source.entry).wave_size
-        if got != expected:
-            raise CompileError(
-                f"{source.entry}: expected code of wave size {expected} for {arch}, got {got}: "
-                "see what HIPRTC_COMPILE_OPTIONS_APPEND holds"
-            )
-        return code
-
-    def _compile_program(self, program: Any, options: list[bytes]) -> int:
-        return int(self._api.hiprtcCompileProgram(program, len(options), options)[0])
-
-    def _destroy(self, program: Any) -> None:
-        self._call("DestroyProgram", program.createRef())
+_ROCM_6_1_2 = 60140093
+"""As hipRuntimeGetVersion gives it."""
+_NO_SET_UP_IN_CAPTURE = (
+    "this call must load a kernel or allocate memory, which during a graph capture is only safe "
+    "from ROCm 6.1.2: upgrade ROCm, or make the call once before the capture and give it its "
+    "outputs and workspace"
+)
 
 
 class HipDriver(GpuDriver):
     prefix = "hip"
     remedy = "the hip backend needs an AMD GPU and ROCm"
     end_of_extra = 3
+    status_type = hip.hipError_t
     shared_memory_flags = PORTABLE_AND_MAPPED | _COHERENT  # whatever HIP_HOST_COHERENT says
     renamed = {  # noqa: RUF012
         "CtxSynchronize": "DeviceSynchronize",
         "DeviceGetCount": "GetDeviceCount",
         "EventCreate": "EventCreateWithFlags",
-        "GraphInstantiate": "GraphInstantiateWithFlags",
         "LaunchKernel": "ModuleLaunchKernel",
         "MemAlloc": "Malloc",
         "MemFree": "Free",
@@ -78,20 +46,22 @@ class HipDriver(GpuDriver):
 
     def __init__(self) -> None:
         super().__init__(hip)
-        # hip-python binds this call's in-out parameter as out only.
-        self._exchange = rocm.library("amdhip64").hipThreadExchangeStreamCaptureMode
+        self._version = self._call("RuntimeGetVersion")
+
+    def _open(self) -> ctypes.CDLL:
+        return rocm.library("amdhip64")
 
     def _describe(self, device: int) -> Device:
         properties = self._call("GetDeviceProperties", device)
-        arch = rocm.base_arch(properties.gcnArchName)
+        arch = archs.base(properties.gcnArchName)
         return Device(
             backend="hip",
             arch=arch,
-            wave_size=rocm.wave_size(arch),  # the code's, since RDNA runs either size
+            wave_size=archs.wave_size(arch),  # the code's, since RDNA runs either size
             name=properties.name,
             compute_units=properties.multiProcessorCount,
             shared_bytes=properties.sharedMemPerBlock,
-            cache_bytes=max(properties.l2CacheSize, rocm.infinity_cache_bytes(arch)),
+            cache_bytes=max(properties.l2CacheSize, archs.infinity_cache_bytes(arch)),
         )
 
     @contextmanager
@@ -110,7 +80,15 @@ class HipDriver(GpuDriver):
     def _error(self, name: str, status: Any) -> BackendError:
         # From ROCm 7 an error stays until it is read, and PyTorch would raise it as its own.
         self._api.hipGetLastError()
-        return super()._error(name, status)
+        error = super()._error(name, status)
+        if status.name.startswith("hipErrorStreamCapture") and self._version < _ROCM_6_1_2:
+            return BackendError(f"{error}: {_NO_SET_UP_IN_CAPTURE}")  # on a stream not the call's
+        return error
+
+    def check_set_up(self, stream: int) -> None:
+        # Until then, relaxed mode did not cover every call.
+        if self._version < _ROCM_6_1_2 and self.capture_id(stream):
+            raise BackendError(_NO_SET_UP_IN_CAPTURE)
 
     def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
         # HIP reads as many bytes as the kernel declares, whatever size it is given.
@@ -121,15 +99,6 @@ class HipDriver(GpuDriver):
                 f"{kernel.name}: expected {expected} bytes of arguments, got {len(arguments)}"
             )
         return super().launcher(function, grid, block, arguments)
-
-    def _capture_mode(self, mode: int) -> Any:
-        return hip.hipStreamCaptureMode(mode)
-
-    def _exchange_capture_mode(self, mode: int) -> int:
-        exchanged = ctypes.c_int(mode)
-        if status := self._exchange(ctypes.byref(exchanged)):
-            raise self._error("ThreadExchangeStreamCaptureMode", hip.hipError_t(status))
-        return exchanged.value
 
     def _wrap_stream(self, stream: int) -> Any:
         return stream

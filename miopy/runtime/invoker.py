@@ -64,17 +64,19 @@ class Invoker:
         with self._lock:
             # A training loop's allocator hands out the same addresses at every step.
             if pointers != self._written:
-                self._write(pointers)
+                self._write(pointers, stream)
             for _, _, launch in self._steps:
                 launch(stream)
 
-    def _write(self, pointers: list[int]) -> None:
+    def _write(self, pointers: list[int], stream: int) -> None:
         """Choose the variant that suits these pointers, and put them among its arguments."""
         bits = 0
         for pointer in pointers[: len(self._extents)]:
             bits |= pointer or 1  # a null pointer gets the closer look too
         aligned = not bits & _LOW_BITS or self._tensors_aligned(pointers)
-        steps = self._variants[aligned] or self.prepare(aligned)
+        if (steps := self._variants[aligned]) is None:
+            self.context.driver.check_set_up(stream)
+            steps = self.prepare(aligned)
         self._written = None
         for words, places, _ in steps:
             for word, slot in places:

@@ -45,24 +45,29 @@ class ScratchPool:
         with self._lock, self._driver.on(self._device):
             lease = self._leases.get((owner, capture > 0))
             if not lease or lease.capture != capture:
-                lease = self._leases[owner, capture > 0] = Lease(self._take(_ALIGNMENT), capture)
+                counter = self._take(_ALIGNMENT, stream)
+                lease = self._leases[owner, capture > 0] = Lease(counter, capture)
             if lease.workspace_bytes < workspace_bytes:
                 size = max(workspace_bytes, 2 * lease.workspace_bytes)
-                lease.workspace = self._take(size)
+                lease.workspace = self._take(size, stream)
                 lease.workspace_bytes = size
             return lease
 
-    def _take(self, size: int) -> int:
+    def _take(self, size: int, stream: int) -> int:
         """Fresh memory. Pieces as small as a counter are zero."""
         size += -size % _ALIGNMENT
         if size > _SLAB_BYTES // 4:
-            return self._driver.allocate(size)
+            return self._allocate(size, stream)
         if self._next + size > self._end:
-            slab, zeros = self._driver.allocate(_SLAB_BYTES), np.zeros(_SLAB_BYTES, np.uint8)
+            slab, zeros = self._allocate(_SLAB_BYTES, stream), np.zeros(_SLAB_BYTES, np.uint8)
             # Not on the caller's stream, which may be capturing and must not be waited for.
-            with self._driver.private_stream() as stream:
-                self._driver.copy(slab, zeros.ctypes.data, _SLAB_BYTES, stream)
-                self._driver.synchronize(stream)
+            with self._driver.private_stream() as aside:
+                self._driver.copy(slab, zeros.ctypes.data, _SLAB_BYTES, aside)
+                self._driver.synchronize(aside)
             self._next, self._end = slab, slab + _SLAB_BYTES
         self._next += size
         return self._next - size
+
+    def _allocate(self, size: int, stream: int) -> int:
+        self._driver.check_set_up(stream)
+        return self._driver.allocate(size)

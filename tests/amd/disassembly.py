@@ -2,11 +2,12 @@
 
 import ctypes
 import functools
-import struct
+import io
 from ctypes import CFUNCTYPE, byref, c_char_p, c_uint64, c_void_p
 
-_EXECUTABLE_SECTION = 4
-_instructions = []
+from elftools.elf.elffile import ELFFile
+
+_printed = []
 
 
 @CFUNCTYPE(c_uint64, c_uint64, c_void_p, c_uint64, c_uint64)
@@ -15,7 +16,7 @@ def _read(address, destination, size, end):
     return size
 
 
-_print = CFUNCTYPE(None, c_char_p, c_void_p)(lambda line, _: _instructions.append(line.decode()))
+_print = CFUNCTYPE(None, c_char_p, c_void_p)(lambda line, _: _printed.append(line))
 _annotate = CFUNCTYPE(None, c_uint64, c_void_p)(lambda *_: None)
 
 
@@ -28,20 +29,19 @@ def _disassembler(arch):
     return functools.partial(comgr.amd_comgr_disassemble_instruction, info)
 
 
-def _text(code):
-    table, entry_bytes, entries = struct.unpack_from("<Q10xHH", code, 40)
-    sections = (
-        struct.unpack_from("<8xQ8xQQ", code, table + i * entry_bytes) for i in range(entries)
-    )
-    return next(code[at : at + size] for flags, at, size in sections if flags & _EXECUTABLE_SECTION)
+def instructions(code, arch):
+    """Each one's address, with its text and size."""
+    section = ELFFile(io.BytesIO(code)).get_section_by_name(".text")
+    text, size, offset = ctypes.create_string_buffer(section.data()), c_uint64(), 0
+    start, length = ctypes.addressof(text), section["sh_size"]
+    while offset < length:
+        failed = _disassembler(arch)(
+            c_uint64(start + offset), c_uint64(start + length), byref(size)
+        )
+        assert not failed, f"no instruction at byte {offset} of the text"
+        yield section["sh_addr"] + offset, (_printed.pop().decode().strip(), size.value)
+        offset += size.value
 
 
 def disassemble(code, arch):
-    text, size = ctypes.create_string_buffer(_text(code)), c_uint64()
-    address = ctypes.addressof(text)
-    end = address + len(text) - 1
-    _instructions.clear()
-    while address < end:
-        assert not _disassembler(arch)(c_uint64(address), c_uint64(end), byref(size))
-        address += size.value
-    return [line.strip() for line in _instructions]
+    return [text for _, (text, _) in instructions(code, arch)]

@@ -30,8 +30,8 @@ class Memory:
     def __init__(self):
         flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | 0x4000  # MAP_NORESERVE
         self._map = mmap.mmap(-1, 64 * CAPACITY, flags)
-        self._bytes = np.frombuffer(self._map, np.uint8)
-        self._base = self._next = self._bytes.ctypes.data
+        self.bytes = np.frombuffer(self._map, np.uint8)
+        self._base = self._next = self.bytes.ctypes.data
         self.blocks = {}
         self.capacity = CAPACITY
 
@@ -40,7 +40,7 @@ class Memory:
         return sum(block.size for block in self.blocks.values() if block.device is not None)
 
     def allocate(self, size, device):
-        require(self.used + size <= self.capacity, "OutOfMemory", f"{size} bytes")
+        require(device is None or self.used + size <= self.capacity, "OutOfMemory", f"{size} bytes")
         address = self._next
         self._next += size + -size % mmap.PAGESIZE + mmap.PAGESIZE
         self.blocks[address] = Block(size, device)
@@ -48,11 +48,16 @@ class Memory:
         return address
 
     def view(self, address, size):
-        return self._bytes[address - self._base :][:size]
+        return self.bytes[address - self._base :][:size]
 
     def device_of(self, address):
         require(address in self.blocks, "InvalidValue", f"{address:#x} is not allocated")
         return self.blocks[address].device
+
+    def within_reach(self, device):
+        """Where each allocation that a kernel on `device` may touch starts and stops."""
+        blocks = self.blocks.items()
+        return [(at, at + each.size) for at, each in blocks if each.device in (None, device)]
 
     def free(self, address):
         self._map.madvise(mmap.MADV_DONTNEED, address - self._base, self.blocks.pop(address).size)

@@ -19,11 +19,13 @@ from . import shim
 from .kernels import Kernels
 from .memory import CAPACITY, Memory, Refused, require
 
-DEVICES = (
+DEVICES = {
     # name, gcnArchName, wave size, compute units, L2 bytes
-    ("Stand-in MI300X", "gfx942:sramecc+:xnack-", 64, 3, 4 << 20),
-    ("Stand-in RX 7900", "gfx1100", 32, 2, 6 << 20),
-)
+    "gfx942": ("Stand-in MI300X", "gfx942:sramecc+:xnack-", 64, 3, 4 << 20),
+    "gfx1100": ("Stand-in RX 7900", "gfx1100", 32, 2, 6 << 20),
+}
+ARCHS = tuple(DEVICES)
+ROCM_6_1_0, ROCM_6_1_2, ROCM_6_3_3 = 60140091, 60140093, 60342134
 GLOBAL, RELAXED = 0, 2
 _MEMCPY_DEFAULT = 4
 _COHERENT = 0x40000000
@@ -63,9 +65,11 @@ class StandIn:
     launch_ms = 0.01
     """What each kernel takes, by the events' clock."""
 
-    def __init__(self, folder):
+    def __init__(self, folder, archs=ARCHS):
+        self.devices = [DEVICES[arch] for arch in archs]
+        self.version = ROCM_6_3_3
         self.memory = Memory()
-        self.kernels = Kernels()
+        self.kernels = Kernels(self.memory)
         self.thread = _Thread()
         self.launches = []
         """The kernel's name, device and stream, for each launch that was taken."""
@@ -75,7 +79,7 @@ class StandIn:
         self.failures = {}
         self.objects = {}
         """The live streams, events and graphs, by handle."""
-        self._null_streams = [Stream(device) for device in range(len(DEVICES))]
+        self._null_streams = [Stream(device) for device in range(len(archs))]
         self._handles = itertools.count(0x1000, 16)
         self._lock = threading.RLock()
         self._clock = 0.0
@@ -90,7 +94,7 @@ class StandIn:
         """Forget all but the memory and kernels, which miopy may still hold."""
         for record in (self.launches, self.complaints, self.failures, self.objects):
             record.clear()
-        self.thread = _Thread()
+        self.thread, self.version = _Thread(), ROCM_6_3_3
         self.memory.capacity = CAPACITY
 
     def _serve(self, method, arguments):
@@ -105,7 +109,7 @@ class StandIn:
                 error, why = refusal.args
                 if error != "OutOfMemory":
                     self.complaints.append(f"{name}: {why}")
-            except Exception:
+            except BaseException:  # none can pass through C, so Ctrl-C too fails the call
                 error = "LaunchFailure"
                 self.complaints.append(traceback.format_exc())
             self.thread.last_error = int(hipError_t[f"hipError{error}"])
@@ -142,10 +146,10 @@ class StandIn:
             if stream.device == device:
                 self._finish(stream)
 
-    def _unsafe_in_capture(self, *streams):
+    def _unsafe_in_capture(self, *streams, can_relax=True):
         """Spoil the captures on `streams`, and every strict one unless this thread is relaxed."""
         spoilt = [stream.capture for stream in streams if stream.capture]
-        if self.thread.capture_mode != RELAXED:
+        if self.thread.capture_mode != RELAXED or not can_relax:
             spoilt += [
                 s.capture for s in self._streams() if s.capture and s.capture.mode != RELAXED
             ]
@@ -156,22 +160,25 @@ class StandIn:
     def hipInit(self, flags: c_uint):
         require(not flags, "InvalidValue", "flags must be 0")
 
+    def hipRuntimeGetVersion(self, out):
+        _put(out, self.version, c_int)
+
     def hipGetLastError(self):
         error, self.thread.last_error = self.thread.last_error, 0  # it stays until now: ROCm 7
         return error
 
     def hipGetDeviceCount(self, out):
-        _put(out, len(DEVICES), c_int)
+        _put(out, len(self.devices), c_int)
 
     def hipGetDevice(self, out):
         _put(out, self.thread.device, c_int)
 
     def hipSetDevice(self, device: c_int):
-        require(0 <= device < len(DEVICES), "InvalidDevice", f"no device {device}")
+        require(0 <= device < len(self.devices), "InvalidDevice", f"no device {device}")
         self.thread.device = device
 
     def hipGetDevicePropertiesR0600(self, out, device: c_int):
-        name, arch, wave_size, units, cache = DEVICES[device]
+        name, arch, wave_size, units, cache = self.devices[device]
         properties = (ctypes.c_char * 1472).from_address(out)
         # The offsets in hipDeviceProp_tR0600.
         struct.pack_into("256s", properties, 0, name.encode())
@@ -194,6 +201,11 @@ class StandIn:
         self._finish_device(self.memory.device_of(address))
         self.memory.free(address)
 
+    def hipMemcpy(self, destination, source, size, kind: c_int):
+        self._unsafe_in_capture(*self._streams())  # of any thread, in any mode
+        self.hipMemcpyAsync(destination, source, size, kind, 0)
+        self._finish(self._find(0, Stream))
+
     def hipMemcpyAsync(self, destination, source, size, kind: c_int, handle):
         stream = self._find(handle, Stream)
         require(kind == _MEMCPY_DEFAULT, "InvalidMemcpyDirection", f"kind {kind}")
@@ -205,7 +217,7 @@ class StandIn:
 
     def hipModuleLoadData(self, out, image):
         self._unsafe_in_capture()
-        _, arch, wave_size, *_ = DEVICES[self.thread.device]
+        _, arch, wave_size, *_ = self.devices[self.thread.device]
         _put(out, self.kernels.load(image, self.thread.device, arch, wave_size))
 
     def hipModuleGetFunction(self, out, module, name):
@@ -220,7 +232,7 @@ class StandIn:
         require(len(set(devices)) == 1, "InvalidDevice", f"kernel, stream, thread are on {devices}")
         modelled = (block_y, block_z, dynamic_shared, parameters) == (1, 1, 0, 0)
         require(modelled, "NotSupported", "the stand-in takes flat blocks, and `extra` alone")
-        run = kernel.bind((x, y, z), block_x, extra, self.memory)
+        run = kernel.bind((x, y, z), block_x, extra)
 
         def work():
             run()
@@ -228,6 +240,10 @@ class StandIn:
 
         self._submit(stream, work)
         self.launches.append((kernel.declared.name, stream.device, handle))
+
+    def hipLaunchHostFunc(self, handle, function, argument):
+        call = ctypes.CFUNCTYPE(None, c_uint64)(function)
+        self._submit(self._find(handle, Stream), lambda: call(argument))
 
     def hipDeviceSynchronize(self):
         self._unsafe_in_capture(*(s for s in self._streams() if s.device == self.thread.device))
@@ -238,7 +254,8 @@ class StandIn:
         self._create(out, Stream(self.thread.device))
 
     def hipStreamSynchronize(self, handle):
-        self._unsafe_in_capture(stream := self._find(handle, Stream))
+        stream = self._find(handle, Stream)
+        self._unsafe_in_capture(stream, can_relax=self.version >= ROCM_6_1_2)
         self._finish(stream)
 
     def hipStreamDestroy(self, handle):

@@ -5,20 +5,21 @@ import dataclasses
 import os
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from unittest import mock
 
 import numpy as np
 import pytest
 
 import miopy
-from miopy.arrays.dlpack import Exported
 from miopy.runtime import backends, cache
-from miopy.runtime.context import CONTEXTS
 from miopy.runtime.invoker import Invoker
 from miopy.runtime.source import assemble
 from miopy.search.immediate import ranked
 
-DLPACK_ROCM = 10
+from .launching import nothing_loaded, on_device
+from .stand_in import ROCM_6_1_0, ROCM_6_1_2
+
 X = np.random.default_rng(0).standard_normal((8, 4096), np.float32)
 Y = X[::-1].copy()
 SOFTMAX = miopy.Softmax(input=X, dim=1)
@@ -44,15 +45,6 @@ def call(name, *arguments):
     status, *results = getattr(hip, name)(*arguments)
     assert not status, status
     return results[0] if results else None
-
-
-def on_device(hip, values, device=0):
-    """A DLPack array in the device's memory, and a window through which the test sees it."""
-    values = np.asarray(values)
-    memory = hip.memory.view(hip.memory.allocate(values.nbytes, device), values.nbytes)
-    window = memory.view(values.dtype).reshape(values.shape)
-    window[...] = values
-    return Exported(window, (DLPACK_ROCM, device)), window
 
 
 @contextlib.contextmanager
@@ -127,14 +119,26 @@ def test_a_call_goes_on_the_handles_stream(hip):
     assert {on for _, _, on in hip.launches} == {stream}
 
 
-def test_a_first_call_inside_a_capture_replays(hip):
+@contextlib.contextmanager
+def on_rocm(hip, version):
+    hip.version = version
+    driver = type(backends.driver("hip"))()
+    with nothing_loaded(), mock.patch.object(backends, "driver", return_value=driver):
+        yield
+
+
+def begin_capture(stream):
     from rocm.bindings.hip import hipStreamCaptureMode
 
+    call("hipStreamBeginCapture", stream, hipStreamCaptureMode.hipStreamCaptureModeGlobal)
+
+
+def test_a_first_call_inside_a_capture_replays(hip):
     problem = miopy.L1Loss(input=X, target=Y, reduction="sum")
     (x, values), (y, _), (loss, seen) = (on_device(hip, a) for a in (X, Y, np.float32(0)))
-    with new_stream() as stream, mock.patch.dict(CONTEXTS, clear=True):
+    with new_stream() as stream, on_rocm(hip, ROCM_6_1_2):
         before = hip.calls.copy()
-        call("hipStreamBeginCapture", stream, hipStreamCaptureMode.hipStreamCaptureModeGlobal)
+        begin_capture(stream)
         handle = miopy.Handle("hip", stream=stream)
         miopy.execute(problem, handle=handle, input=x, target=y, output=loss)
         graph = call("hipStreamEndCapture", stream)
@@ -149,13 +153,35 @@ def test_a_first_call_inside_a_capture_replays(hip):
         call("hipGraphDestroy", graph)
 
 
+def test_before_rocm_6_1_2_a_capture_takes_only_calls_that_are_set_up(hip):
+    (x, _), (y, seen) = on_device(hip, X), on_device(hip, 0 * X)
+    with new_stream() as stream, on_rocm(hip, ROCM_6_1_0):
+        handle = miopy.Handle("hip", stream=stream)
+        begin_capture(stream)
+        with pytest.raises(miopy.BackendError, match=r"only safe from ROCm 6\.1\.2: upgrade"):
+            miopy.execute(SOFTMAX, handle=handle, input=x, output=y)
+        call("hipGraphDestroy", call("hipStreamEndCapture", stream))  # it is not spoilt
+
+        miopy.execute(SOFTMAX, handle=handle, input=x, output=y)
+        handle.synchronize()
+        seen[...] = 0
+        begin_capture(stream)
+        miopy.execute(SOFTMAX, handle=handle, input=x, output=y)
+        graph = call("hipStreamEndCapture", stream)
+        call("hipGraphLaunch", replay := call("hipGraphInstantiateWithFlags", graph, 0), stream)
+        handle.synchronize()
+        call("hipGraphExecDestroy", replay)
+        call("hipGraphDestroy", graph)
+    assert_close(seen, softmax(X))
+
+
 def small_caches():
     """So that `find` rotates over few copies."""
     context = miopy.Handle("hip", 1)._context
     return mock.patch.object(context, "device", dataclasses.replace(context.device, cache_bytes=0))
 
 
-def test_find_times_by_events_around_a_graph(hip):
+def test_find_times_by_events(hip):
     handle, problem = miopy.Handle("hip", 1), miopy.Softmax(input=X[:2], dim=1)
     with small_caches():
         (best,) = miopy.find(
@@ -165,11 +191,33 @@ def test_find_times_by_events_around_a_graph(hip):
     assert_close(best.execute(input=X[:2])["output"], softmax(X[:2]))
 
 
+def test_find_and_another_threads_copies_leave_each_other_alone(hip):
+    from rocm.bindings.hip import hipMemcpyKind
+
+    handle, problem = miopy.Handle("hip", 1), miopy.Softmax(input=X[:2], dim=1)
+    (_, source), (_, destination) = on_device(hip, X), on_device(hip, 0 * X)
+    copy = destination.ctypes.data, source.ctypes.data, X.nbytes, hipMemcpyKind.hipMemcpyDefault
+    solver, launch = miopy.solutions(problem, handle=handle)[0].solver, Invoker.__call__
+
+    def launch_then_copy(*arguments):
+        launch(*arguments)
+        other_thread.submit(call, "hipMemcpy", *copy).result()
+
+    with (
+        ThreadPoolExecutor(1) as other_thread,
+        small_caches(),
+        mock.patch.object(Invoker, "__call__", launch_then_copy),
+    ):
+        (best,) = miopy.find(problem, handle=handle, solver=solver)
+    assert best.time_us == pytest.approx(1e3 * hip.launch_ms)
+    assert (destination == X).all()
+
+
 @pytest.mark.parametrize(
     "name",
     [
-        *("hipStreamBeginCapture", "hipModuleLaunchKernel", "hipGraphInstantiateWithFlags"),
-        *("hipEventCreateWithFlags", "hipGraphLaunch", "hipEventElapsedTime"),
+        *("hipEventCreateWithFlags", "hipLaunchHostFunc", "hipModuleLaunchKernel"),
+        *("hipEventRecord", "hipEventElapsedTime"),
     ],
 )
 def test_a_failure_while_timing_leaks_nothing(hip, name):
@@ -251,7 +299,7 @@ def test_too_few_arguments_are_refused_since_hip_would_read_past_them(hip):
 
 @pytest.mark.parametrize(
     ("changes", "device", "complaint"),
-    [({"block": 1024}, 0, "exceeds the bounds"), ({}, 1, "not on device 0")],
+    [({"block": 1024}, 0, "exceeds the bounds"), ({}, 1, "outside the device's allocations")],
 )
 def test_the_stand_in_catches_a_bad_launch(hip, changes, device, complaint):
     pointers = [on_device(hip, X, device)[1].ctypes.data for _ in SOFTMAX.operands]
@@ -272,7 +320,7 @@ def test_a_system_cache_made_for_the_base_arch_serves_the_device(hip, tmp_path):
     no_compiling = mock.patch.object(
         backends.compiler("hip"), "compile", side_effect=AssertionError
     )
-    with no_compiling, mock.patch.dict(CONTEXTS, clear=True):
+    with no_compiling, nothing_loaded():
         assert_close(miopy.execute(SOFTMAX, input=X)["output"], softmax(X))
 
 

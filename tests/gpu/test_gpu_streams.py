@@ -1,5 +1,6 @@
 """Calls are ordered on the right stream, wait for nothing, and do not disturb one another."""
 
+import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -79,6 +80,26 @@ def test_threads_share_solutions(own_streams):
         torch.testing.assert_close(expected[1], x.square().mean(), rtol=2e-5, atol=0)
         for run in runs:
             assert all(map(torch.equal, run, expected))
+
+
+def test_find_and_another_threads_copies_leave_each_other_alone():
+    x, found = torch.randn(64, 1000), threading.Event()
+
+    def copy():
+        while not found.is_set():
+            assert torch.equal(x.cuda().cpu(), x)
+            torch.cuda.synchronize()
+            torch.cuda.empty_cache()
+
+    with ThreadPoolExecutor(1) as pool:
+        copying = pool.submit(copy)
+        try:
+            timed = miopy.find(miopy.Softmax(input=x, dim=1))
+        finally:
+            found.set()
+        copying.result()
+    assert len(timed) == len(miopy.solutions(miopy.Softmax(input=x, dim=1)))
+    assert all(solution.time_us > 0 for solution in timed)
 
 
 @pytest.mark.parametrize("operator", [miopy.NLLLoss, miopy.CrossEntropyLoss])

@@ -14,30 +14,38 @@ from miopy.search.immediate import ranked
 
 from .disassembly import disassemble
 
-# What makes a block's writes visible to the device, and what drops stale lines before it reads,
-# by LLVM's AMDGPU memory model.
+# What makes a block's writes visible to the device, in order, and what drops stale lines before it
+# reads, by LLVM's AMDGPU memory model.
 FENCES = {
-    "gfx90a": ("s_waitcnt vmcnt(0)", "buffer_wbinvl1_vol"),
-    "gfx942": ("buffer_wbl2 sc1", "buffer_inv sc1"),
-    "gfx1100": ("s_waitcnt_vscnt null, 0x0", "buffer_gl1_inv"),
-    "gfx1201": ("s_wait_storecnt 0x0", "global_inv scope:SCOPE_DEV"),
+    "gfx90a": ((r"s_waitcnt vmcnt\(0\)",), "buffer_wbinvl1_vol"),
+    "gfx942": (("buffer_wbl2 sc1", r"s_waitcnt vmcnt\(0\)"), "buffer_inv sc1"),
+    "gfx1100": (("s_waitcnt_vscnt null, 0x0",), "buffer_gl1_inv"),
+    "gfx1201": (("global_wb scope:SCOPE_DEV", "s_wait_storecnt 0x0"), "global_inv scope:SCOPE_DEV"),
 }
+WRITE_BACK = re.compile("buffer_wbl2|global_wb scope:SCOPE_DEV")
 LOAD_OF_16_BYTES = re.compile(r"(global|flat|buffer)_load_(dwordx4|b128)\b")
 STORE = re.compile(r"(global|flat)_store")
 ATOMIC = re.compile(r"(global|flat)_atomic")
 CASES = [*cases.published(), *cases.awkward()]
 
 
-def is_fenced(instructions, arch):
-    """Whether each ticket has a release since the last store, and an acquire before the barrier."""
+def ticket_faults(instructions, arch):
+    """A ticket needs one release since the last store, and then one acquire behind a branch."""
     release, acquire = FENCES[arch]
     tickets = [i for i, line in enumerate(instructions) if ATOMIC.match(line)]
+    if not tickets:
+        yield "no ticket"
     for i in tickets:
         before = itertools.takewhile(lambda line: not STORE.match(line), instructions[i::-1])
         after = itertools.takewhile(lambda line: "s_barrier" not in line, instructions[i:])
-        if not (any(release in line for line in before) and any(acquire in line for line in after)):
-            return False
-    return bool(tickets)
+        if not re.search(".*".join(release), ";".join(reversed([*before]))):
+            yield "no complete release before the ticket"
+        if not re.search(f"s_cbranch.*{acquire}", ";".join(after)):
+            yield "no acquire for the last block alone"
+    if sum(bool(WRITE_BACK.match(line)) for line in instructions) > len(tickets):
+        yield "more than one write-back"
+    if instructions.count(acquire) > len(tickets):
+        yield "more than one invalidate"
 
 
 def faults(case, launch, source, device):
@@ -52,8 +60,8 @@ def faults(case, launch, source, device):
     is_vector_path = launch.kernel.defines.get("VECTOR", 1) * case.first.layout.itemsize >= 16
     if is_vector_path and not any(map(LOAD_OF_16_BYTES.match, instructions)):
         yield "no 16-byte load"
-    if miopy.Scratch.COUNTER in launch.buffers and not is_fenced(instructions, device.arch):
-        yield "no fences around the ticket"
+    if miopy.Scratch.COUNTER in launch.buffers:
+        yield from ticket_faults(instructions, device.arch)
 
 
 def audit(chosen, arch):
@@ -101,4 +109,33 @@ def test_the_audit_sees_scratch_narrow_loads_and_a_bare_ticket(tmp_path):
     launch = miopy.Launch(kernel, 1, 64, ["x", miopy.Scratch.COUNTER], [0])
     scratch, *others = faults(CASES[0], launch, assemble(kernel, device, True), device)
     assert re.fullmatch(r"0 spills and 40\d\d bytes of scratch", scratch)
-    assert others == ["no 16-byte load", "no fences around the ticket"]
+    assert others == [
+        "no 16-byte load",
+        "no complete release before the ticket",
+        "no acquire for the last block alone",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("ticket", "fault"),
+    [
+        ("store write_back wait atomic branch invalidate", None),
+        ("store write_back atomic branch invalidate", "no complete release"),
+        ("store wait write_back atomic branch invalidate", "no complete release"),
+        ("write_back wait store atomic branch invalidate", "no complete release"),
+        ("store write_back wait atomic invalidate", "no acquire for the last block alone"),
+        ("store write_back wait atomic branch write_back invalidate", "more than one write-back"),
+        ("store write_back wait invalidate atomic branch invalidate", "more than one invalidate"),
+    ],
+)
+def test_the_audit_sees_a_missing_wait_and_a_needless_fence(ticket, fault):
+    lines = {
+        "store": "global_store_dword v4, v2, s[2:3]",
+        "write_back": "buffer_wbl2 sc1",
+        "wait": "s_waitcnt vmcnt(0) lgkmcnt(0)",
+        "atomic": "global_atomic_add v5, v4, v5, s[12:13] sc0",
+        "branch": "s_cbranch_execz 2",
+        "invalidate": "buffer_inv sc1",
+    }
+    found = ticket_faults([lines[word] for word in ticket.split()], "gfx942")
+    assert [fault in each for each in found] == ([True] if fault else [])

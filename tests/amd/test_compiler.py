@@ -1,17 +1,18 @@
-"""hiprtc, the code objects that it makes, and how ROCm's libraries are found."""
+"""hiprtc, and the code objects that it makes."""
 
+import functools
 import os
 import re
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
 import miopy
-from miopy.runtime import backends
+from miopy.runtime import archs, backends
 from miopy.runtime.code_object import Parameter, resources
-from miopy.runtime.source import Source
+from miopy.runtime.source import Source, assemble
+from miopy.search.immediate import ranked
 
 KERNEL = """
 struct Pair { long long wide; int narrow; };
@@ -38,6 +39,44 @@ def test_a_code_object_describes_its_kernel():
         Parameter(8, 4, False),
         Parameter(16, 16, False),
     )
+
+
+@pytest.mark.parametrize(
+    "triple",
+    [
+        "amdgcn-amd-amdhsa-",
+        "amdgcn-amd-amdhsa-unknown",
+    ],
+)
+def test_the_arch_is_read_from_any_spelling_of_the_target(triple):
+    assert archs.of_target(f"{triple}-gfx942:xnack-") == "gfx942:xnack-"
+
+
+@pytest.mark.parametrize("arch", ["gfx906", "gfx942", "gfx1030", "gfx1100", "gfx1201"])
+@pytest.mark.parametrize(
+    ("block", "floats", "register"),
+    [(256, 1, "v0"), (64, 1, "v99"), (1024, 1, "v59"), (256, 6000, "v0"), (128, 1, "s99")],
+)
+def test_occupancy_is_what_llvm_reports(arch, block, floats, register):
+    text = f"""
+    extern "C" __attribute__((global, amdgpu_flat_work_group_size(1, {block}))) void used(int* x) {{
+      __attribute__((shared)) volatile int tile[{floats}];
+      *x = tile[*x];
+      asm volatile("" ::: "{register}");
+    }}"""
+    build = functools.partial(backends.compiler("hip")._build, Source(text, "used", ""), arch)
+    lean, remarks = "--hiprtc-no-builtin-header", "-Rpass-analysis=kernel-resource-usage"
+    log = build(lean, remarks, result="ProgramLog").decode()
+    reported = re.search(r"Occupancy \[waves/SIMD\]: (\d+)", log)[1]
+    assert resources(build(lean)).occupancy == int(reported)
+
+
+def test_a_built_in_kernel_compiles_with_and_without_hiprtcs_header():
+    target, x = backends.target("gfx942"), miopy.TensorDescriptor(shape=(9, 99), dtype="float16")
+    (launch,) = next(ranked(miopy.Softmax(input=x, dim=1), target))._plan.launches
+    source, compiler = assemble(launch.kernel, target, True), backends.compiler("hip")
+    for options in (["--hiprtc-no-builtin-header"], []):  # early releases of ROCm 6 have it always
+        assert resources(compiler._build(source, "gfx942", *options)).name == source.entry
 
 
 @pytest.mark.parametrize("code", [b"", b"\x7fELF" + bytes(100), b"\xff" * 4096], ids=len)
@@ -89,40 +128,3 @@ def test_code_of_another_wave_size_is_refused():
         HIPRTC_COMPILE_OPTIONS_APPEND="-mwavefrontsize64",
     )
     assert "CompileError: staged: expected code of wave size 32 for gfx1100, got 64" in done.stderr
-
-
-def test_with_no_rocm_the_errors_say_what_to_install(tmp_path):
-    script = """
-import miopy
-from miopy.runtime import backends, rocm
-rocm._SYSTEM_FOLDERS = ()
-for attempt in (lambda: miopy.Handle("hip"), lambda: backends.target("gfx942")):
-    try:
-        attempt()
-    except miopy.BackendError as error:
-        print(error)
-"""
-    driver, compiler = python(script, ROCM_PATH=str(tmp_path)).stdout.splitlines()
-    assert driver.endswith("the hip backend needs an AMD GPU and ROCm")
-    assert compiler.endswith("install ROCm, and set ROCM_PATH if it is not in /opt/rocm")
-
-
-def test_the_loaded_runtime_is_the_one_used(hip):
-    from miopy.runtime import rocm
-
-    assert miopy.Handle("hip").properties.name.startswith("Stand-in")
-    maps = Path("/proc/self/maps").read_text().splitlines()
-    runtimes = {line.split(maxsplit=5)[5] for line in maps if "libamdhip64" in line}
-    assert runtimes == {str(rocm.library_path("amdhip64"))}
-
-
-@pytest.mark.parametrize("file", ["torch/lib/libexample.so", "lib/libexample.so.7"])
-def test_pytorchs_copy_is_found_before_its_import_else_a_versioned_one(tmp_path, monkeypatch, file):
-    from miopy.runtime import rocm
-
-    for name in (file, "torch/__init__.py", "lib/libexample.so.7"):
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).touch()
-    monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setenv("ROCM_PATH", str(tmp_path))
-    assert rocm.library_path("example") == tmp_path / file

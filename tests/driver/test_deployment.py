@@ -171,6 +171,7 @@ def test_amd_kernels_are_described_and_outlive_a_change_of_compiler(cli, monkeyp
     for row in figures:
         assert (row["spills"], row["scratch"], row["shared"], row["wave"]) == ("0", "0", "0", "64")
         assert min(int(row["vgprs"]), int(row["sgprs"])) > 0
+        assert row["occupancy"] == "8"
 
     (version,) = Path("out/kernels/gfx942").iterdir()
     version.rename(version.with_name("5.7"))

@@ -61,7 +61,7 @@ MIOPY_INLINE u32 bfloat_bits(float x) {
 //   prefetch           starts to bring an address into the nearest cache, where that is possible
 //   hide               makes the compiler forget what it has derived from a register
 //   advance            p + elements in global memory, as one addition that the compiler leaves be
-//   afresh             x, to be compared anew: AMD keeps each old result in scalar registers
+//   afresh             x, cut off from past comparisons: AMD keeps each result in scalar registers
 //   unrolls_past_break whether a long loop with a `break` unrolls; if not, its arrays go to memory
 //   expect_aligned     lets the emulator fault where a GPU would
 //   loads_unaligned    whether a wide load needs only its elements' alignment
@@ -106,7 +106,8 @@ MIOPY_INLINE T* advance(T* p, i64 elements) {
   return p + elements;
 }
 MIOPY_INLINE void hide(u32& word) { asm volatile("" : "+v"(word)); }
-MIOPY_INLINE int afresh(int x) {
+template <class T>
+MIOPY_INLINE T afresh(T x) {
   asm volatile("" : "+v"(x));
   return x;
 }
@@ -181,7 +182,10 @@ MIOPY_INLINE void hide(u32& word) {
   // ptxas sees through an empty statement, but cannot know that this operand is zero.
   asm volatile("xor.b32 %0, %0, %1;" : "+r"(word) : "r"(blockIdx.z));
 }
-MIOPY_INLINE int afresh(int x) { return x; }
+template <class T>
+MIOPY_INLINE T afresh(T x) {
+  return x;
+}
 MIOPY_INLINE void expect_aligned(const void*, int) {}
 
 #else
@@ -234,7 +238,10 @@ T* advance(T* p, i64 elements) {
   return p + elements;
 }
 inline void hide(u32&) {}
-inline int afresh(int x) { return x; }
+template <class T>
+inline T afresh(T x) {
+  return x;
+}
 inline void expect_aligned(const void* p, int bytes) {
   if (u64(p) % bytes) emulator::launch->fail("a vector access is misaligned");
 }

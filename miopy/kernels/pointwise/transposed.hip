@@ -66,6 +66,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     for (int i = 0; i < items; ++i) {
       const float vector_sum = elements.compute(x[i], y[i]);
       tile_sum += inside(false, i) ? vector_sum : 0;
+      // Otherwise each element's comparisons are kept until the last output is stored.
+      Outputs::each([&](auto op) {
+        MIOPY_UNROLL
+        for (float& result : y[i][op.result]) result = Outputs::size > 1 ? afresh(result) : result;
+      });
     }
     sum += tile_sum;
     Outputs::each([&](auto op) {

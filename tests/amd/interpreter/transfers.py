@@ -9,16 +9,8 @@ from .operands import HALVES, TYPES, reader, registers, writer
 from .waves import Fault
 
 # What a mnemonic's ending moves. CDNA 3 has the words, RDNA 3 and both archs' ds_ the numbers.
-_NARROW = {"ubyte": "u1", "sbyte": "i1", "byte": "u1", "ushort": "u2", "sshort": "i2"}
-_NARROW |= {
-    "short": "u2",
-    "u8": "u1",
-    "i8": "i1",
-    "b8": "u1",
-    "u16": "u2",
-    "i16": "i2",
-    "b16": "u2",
-}
+_NARROW = {"ubyte": "u1", "sbyte": "i1", "byte": "u1", "u8": "u1", "i8": "i1", "b8": "u1"}
+_NARROW |= {"ushort": "u2", "sshort": "i2", "short": "u2", "u16": "u2", "i16": "i2", "b16": "u2"}
 _WORDS = {"dword": 1} | {f"dwordx{n}": n for n in (2, 3, 4, 8, 16)}
 _WORDS |= {f"b{32 * n}": n for n in (1, 2, 3, 4, 8, 16)}
 

@@ -1,6 +1,7 @@
 """AMD GPUs: the HIP module API, through hip-python."""
 
 import ctypes
+import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -25,6 +26,12 @@ _NO_SET_UP_IN_CAPTURE = (
     "from ROCm 6.1.2: upgrade ROCm, or make the call once before the capture and give it its "
     "outputs and workspace"
 )
+
+
+@functools.cache
+def _parameter_bytes(code: bytes, entry: str) -> int:
+    """Each new plan asks, and reading the code object takes a millisecond."""
+    return max((each.offset + each.size for each in resources(code, entry).parameters), default=0)
 
 
 class HipDriver(GpuDriver):
@@ -92,11 +99,10 @@ class HipDriver(GpuDriver):
 
     def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
         # HIP reads as many bytes as the kernel declares, whatever size it is given.
-        kernel = resources(function.code, function.entry)
-        expected = max((each.offset + each.size for each in kernel.parameters), default=0)
+        expected = _parameter_bytes(function.code, function.entry)
         if expected != len(arguments):
             raise BackendError(
-                f"{kernel.name}: expected {expected} bytes of arguments, got {len(arguments)}"
+                f"{function.entry}: expected {expected} bytes of arguments, got {len(arguments)}"
             )
         return super().launcher(function, grid, block, arguments)
 

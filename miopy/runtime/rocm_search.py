@@ -70,9 +70,9 @@ def _folders(name: str) -> Iterator[Path]:
     for major in _MAJORS:
         with contextlib.suppress(OSError):
             ctypes.CDLL(f"lib{name}.so.{major}")
-        if loaded := _loaded(name, []):
-            yield loaded.parent
-            return
+            break
+    if loaded := _loaded(name, []):
+        yield loaded.parent
 
 
 def _missing(name: str, release: str = f"{_OLDEST} or later") -> RuntimeError:

@@ -68,6 +68,13 @@ def vectorising():
     return mock.patch.object(backends.compiler("hip"), "options", ("-std=c++17", "-O3"))
 
 
+def nll_kernel(arch):
+    target = backends.target(arch)
+    solution = next(each for each in ranked(BACKWARD, target) if each.solver == "nll.columns")
+    (launch,) = solution._plan.launches
+    return assemble(launch.kernel, target, True), target
+
+
 def nll_gradient():
     forget_choices()
     with nothing_loaded():
@@ -92,11 +99,7 @@ def test_vectorising_flips_half_of_them(hip):
 
 @pytest.mark.parametrize("variable", ["MIOPY_CACHE_DIR", "MIOPY_SYSTEM_CACHE"])
 def test_code_that_was_stored_vectorised_is_not_used(hip, tmp_path, variable):
-    target = backends.target("gfx942")
-    (launch,) = next(
-        s for s in ranked(BACKWARD, target) if s.solver == "nll.columns"
-    )._plan.launches
-    source = assemble(launch.kernel, target, True)
+    source, target = nll_kernel("gfx942")
     with vectorising():
         code = cache.compiled(source, target)
         assert cache.write(cache.path_of(source, target, tmp_path / "kernels"), code)
@@ -127,13 +130,10 @@ def test_vectorising_flips_a_plugins_too(hip, text):
 @pytest.mark.parametrize("arch", ["gfx90a", "gfx942"])
 def test_no_floats_are_packed(arch):
     """gfx90a is not interpreted."""
-    target = backends.target(arch)
-    (launch,) = next(
-        s for s in ranked(BACKWARD, target) if s.solver == "nll.columns"
-    )._plan.launches
+    source, target = nll_kernel(arch)
 
     def packs():
-        code = cache.compiled(assemble(launch.kernel, target, True), target)
+        code = cache.compiled(source, target)
         return any(line.startswith("v_pk_mul_f32") for line in disassemble(code, arch))
 
     assert not packs()

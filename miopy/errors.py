@@ -32,14 +32,15 @@ class VerificationError(MiopyError, AssertionError):
 class TargetOutOfRange(MiopyError, IndexError):
     """A class index was negative or past the last class, and was not `ignore_index`."""
 
-    def __init__(self, index: int) -> None:
-        super().__init__(index)
+    def __init__(self, index: int, classes: int) -> None:
+        super().__init__(index, classes)
         self.index = index
+        self.classes = classes
 
     def __str__(self) -> str:
         return (
-            f"target: class index {self.index} is out of range; "
-            "expected 0 <= index < the number of classes, or ignore_index"
+            f"target: class index {self.index} is out of range for {self.classes} classes; "
+            f"expected 0 <= index < {self.classes}, or ignore_index"
         )
 
 

@@ -7,9 +7,10 @@
 
 namespace miopy {
 
-// In host memory, where the runtime finds it without a copy.
-struct Fault {
-  i64 raised, index;
+// In host memory, where the runtime finds it without a copy. It looks while kernels run, so a
+// report is one store: the index, then one more than the number of classes, each as an i64.
+struct alignas(16) Fault {
+  u32 words[4];
 };
 
 struct Label {
@@ -51,8 +52,9 @@ struct Targets {
   // Apart from `label`, so that no store stands between a thread's loads.
   MIOPY_INLINE void report(Label label, i64 target_offset) const {
     if (label.index != Label::invalid) return;
-    fault->index = targets[target_offset];
-    fault->raised = 1;
+    const i64 index = targets[target_offset];
+    const u32 words[] = {u32(index), u32(index >> 32), u32(classes) + 1, 0};
+    store_words<4>(fault->words, words);
   }
 
   MIOPY_INLINE float upstream(i64 offset) const {

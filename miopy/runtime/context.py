@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import sys
 import threading
 import weakref
 from collections.abc import Iterator
@@ -18,14 +19,15 @@ from miopy.runtime.source import assemble
 class Fault(ctypes.Structure):
     """The `Fault` of classes.hip, in host memory that kernels can write."""
 
-    raised: int
     index: int
-    _fields_ = (("raised", ctypes.c_int64), ("index", ctypes.c_int64))
+    raised: int
+    """0, or one more than the number of classes."""
+    _fields_ = (("index", ctypes.c_int64), ("raised", ctypes.c_int64))
 
     def check(self) -> None:
-        if self.raised:
+        if raised := self.raised:
             self.raised = 0
-            raise TargetOutOfRange(self.index)
+            raise TargetOutOfRange(self.index, raised - 1)
 
 
 class Allocation:
@@ -53,6 +55,7 @@ class Context:
         self._spare_faults: list[Fault] = []
         self.fault = self._new_fault()
         """Where the calls that nobody waits for report."""
+        self._reports_at_exit = False
 
     def active(self) -> contextlib.AbstractContextManager[None]:
         return self.driver.on(self.place.device)
@@ -69,6 +72,12 @@ class Context:
         allocation = Allocation(self, size)
         return allocation.address, allocation
 
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Copy on the default stream, and wait."""
+        with self.active():
+            self.driver.copy(destination, source, size, 0)
+            self.driver.synchronize(0)
+
     def free(self, address: int) -> None:
         with self.active():
             self.driver.free(address)
@@ -76,6 +85,36 @@ class Context:
     def synchronize(self, stream: int | None = None) -> None:
         with self.active():
             self.driver.synchronize(stream)
+
+    def raise_pending(self) -> None:
+        """Raise what a call that nobody waited for has reported by now."""
+        try:
+            self.fault.check()
+        except TargetOutOfRange as error:
+            error.add_note(
+                f"An earlier call on {self.place} met it, and gave NaN. "
+                "MIOPY_CHECK_NUMERICS=1 raises it from that call."
+            )
+            raise
+
+    def report_at_exit(self) -> None:
+        """Have the process print, as it ends, a fault that no later call has raised."""
+        if not self._reports_at_exit:
+            self._reports_at_exit = True
+            # Unlike atexit's, these run in multiprocessing's workers too, and never in a fork.
+            from multiprocessing.util import Finalize
+
+            Finalize(None, self._print_pending, exitpriority=0)
+
+    def _print_pending(self) -> None:
+        # After a crash, the device may be stuck in a collective whose other ranks are gone.
+        if not hasattr(sys, "last_value"):
+            with contextlib.suppress(BackendError):
+                self.synchronize()
+        try:
+            self.fault.check()
+        except TargetOutOfRange as error:
+            print(f"miopy: TargetOutOfRange on {self.place} gave NaN: {error}", file=sys.stderr)
 
     @contextlib.contextmanager
     def private_fault(self) -> Iterator[Fault]:

@@ -63,7 +63,7 @@ class Handle:
     def synchronize(self) -> None:
         """Wait for the stream, or the whole device, and raise any pending TargetOutOfRange."""
         self._context.synchronize(self._stream)
-        self._context.fault.check()
+        self._context.raise_pending()
 
     def __repr__(self) -> str:
         return f"Handle(backend={self.backend!r}, device={self.device}, stream={self.stream})"
@@ -75,4 +75,4 @@ def synchronize() -> None:
     for context in contexts:
         context.synchronize()
     for context in contexts:
-        context.fault.check()
+        context.raise_pending()

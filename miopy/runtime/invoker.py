@@ -38,7 +38,10 @@ class Invoker:
         self._written: list[int] | None = None
         self._lock = threading.Lock()
         self._is_current = functools.partial(context.driver.is_current, context.place.device)
+        self._pending = context.fault
         self._fault = ctypes.addressof(context.fault)
+        if Scratch.FAULT in used and not context.driver.shares_host_memory:
+            context.report_at_exit()
 
     def prepare(self, aligned: bool = True) -> list[_Step]:
         """Compile and load one variant, which its first call would otherwise do."""
@@ -52,6 +55,8 @@ class Invoker:
         self, pointers: list[int], stream: int, workspace: int = 0, fault: int = 0, counter: int = 0
     ) -> None:
         """Scratch memory that is not given is the context's. With `counter`, give `workspace`."""
+        if self._pending.raised and not fault:
+            self.context.raise_pending()
         if not self._is_current():
             with self.context.active():
                 return self(pointers, stream, workspace, fault, counter)

@@ -139,6 +139,7 @@ def find(
         raise MiopyError(f"workspace_limit: expected 0 or more bytes, got {workspace_limit!r}")
     log_command(problem)
     search = _Search(problem, handle, limit)
+    search.on._context.raise_pending()
     for each in registry.candidates(problem, search.device, solver):
         try:
             search.enter(each, exhaustive, refresh)

@@ -1,5 +1,6 @@
 """Running a few lines of HIP over the stand-in."""
 
+import contextlib
 import tempfile
 from pathlib import Path
 from unittest import mock
@@ -17,6 +18,28 @@ from .stand_in import ARCHS
 
 DLPACK_ROCM = 10
 on_both_archs = pytest.mark.parametrize("device", [0, 1], ids=ARCHS)
+
+
+def call(name, *arguments):
+    """Call HIP as another library in the process would."""
+    from rocm.bindings import hip
+
+    status, *results = getattr(hip, name)(*arguments)
+    assert not status, status
+    return results[0] if results else None
+
+
+@contextlib.contextmanager
+def new_stream():
+    stream = call("hipStreamCreateWithFlags", 1)
+    yield int(stream)
+    call("hipStreamDestroy", stream)
+
+
+def begin_capture(stream):
+    from rocm.bindings.hip import hipStreamCaptureMode
+
+    call("hipStreamBeginCapture", stream, hipStreamCaptureMode.hipStreamCaptureModeGlobal)
 
 
 def on_device(hip, values, device=0):

@@ -1,5 +1,7 @@
 """Calls are ordered on the right stream, wait for nothing, and do not disturb one another."""
 
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -108,7 +110,7 @@ def test_the_context_survives_an_index_out_of_range(operator):
     problem = operator(**arrays, reduction="none")
     arrays["target"][7] = 2**40
     losses = miopy.execute(problem, **arrays)["output"]
-    with pytest.raises(miopy.TargetOutOfRange, match=str(2**40)):
+    with pytest.raises(miopy.TargetOutOfRange, match=f"{2**40} .* 10 classes"):
         miopy.synchronize()
     assert losses.isnan().nonzero().tolist() == [[7]]
 
@@ -117,3 +119,21 @@ def test_the_context_survives_an_index_out_of_range(operator):
     miopy.synchronize()
     peer = getattr(torch.nn.functional, operator.op)
     torch.testing.assert_close(losses, peer(**arrays, reduction="none"))
+
+
+TRAINING = """
+import torch, miopy.torch
+w = torch.zeros(8, 10, device="cuda", requires_grad=True)
+with miopy.torch.patch():
+    for step in range({steps}):
+        loss = torch.nn.functional.cross_entropy(w, torch.full((8,), 12, device="cuda"))
+        print("step", step, {shown})
+"""
+
+
+@pytest.mark.parametrize(("steps", "shown", "status"), [(3, "loss.item()", 1), (1, "", 0)])
+def test_an_unchanged_script_hears_of_an_index_out_of_range(steps, shown, status):
+    code = TRAINING.format(steps=steps, shown=shown)
+    done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert (done.returncode, done.stdout.count("step")) == (status, 1)
+    assert done.stderr.count("class index 12 is out of range for 10 classes") == 1

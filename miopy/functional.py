@@ -7,9 +7,12 @@ type and on its device, and a reduced loss has no dims.
 from collections.abc import Hashable
 from typing import Any
 
-from miopy import dtypes, problems
+import numpy as np
+
+from miopy import dtypes, problems, settings
 from miopy.arrays import view
 from miopy.problems import Operator
+from miopy.problems.losses import RegressionLoss
 from miopy.search import immediate
 from miopy.search.call import Arrays, Call, signature
 from miopy.search.memo import Memo
@@ -28,22 +31,50 @@ __all__ = [
     "softmax",
 ]
 
-_calls: Memo[Hashable, Call] = Memo()
+# PyTorch's words, since users' warning filters match on them.
+BROADCAST = (
+    "Using a target size ({target}) that is different to the input size ({input}). This will "
+    "likely lead to incorrect results due to broadcasting. Please ensure they have the same size."
+)
+IMPLICIT_DIM = (
+    "Implicit dimension choice for {} has been deprecated. "
+    "Change the call to include dim=X as an argument."
+)
+
+_IMMUTABLE = {type(None), int, float, str, np.int32, np.int64, np.float32, np.float64}
+_calls: Memo[Hashable, tuple[Call, str | None]] = Memo()
 immediate.MEMOS.append(_calls)
 
 
 def _run(operator: type[Operator], arrays: Arrays, **parameters: Any) -> Any:
-    key = operator, signature(arrays), *map(type, arrays.values()), *parameters.values()
-    try:
-        call = _calls.get(key)
-    except TypeError:  # a parameter that cannot be hashed, such as an array of no dims
-        return _bind(operator, arrays, parameters)(arrays)["output"]
-    return (call or _calls.remember(key, _bind(operator, arrays, parameters)))(arrays)["output"]
+    values = parameters.values()
+    if _IMMUTABLE.issuperset(map(type, values)):
+        key = operator, signature(arrays), *map(type, arrays.values()), *values
+        call, warning = _calls.get(key) or _calls.remember(
+            key, _bind(_problem(operator, arrays, parameters), arrays)
+        )
+    else:  # such as a tensor of no dims, which is hashed by identity: only its value now counts
+        problem = _problem(operator, arrays, parameters)
+        key = problem.key, signature(arrays), *map(type, arrays.values())
+        call, warning = _calls.get(key) or _calls.remember(key, _bind(problem, arrays))
+    if warning:
+        settings.warn(warning)
+    return call(arrays)["output"]
 
 
-def _bind(operator: type[Operator], arrays: Arrays, parameters: dict[str, Any]) -> Call:
+def _problem(operator: type[Operator], arrays: Arrays, parameters: dict[str, Any]) -> Operator:
     described = {name: view(array, name).layout._asdict() for name, array in arrays.items()}
-    return immediate.bind(operator(**described, **parameters), arrays)
+    return operator(**described, **parameters)
+
+
+def _bind(problem: Operator, arrays: Arrays) -> tuple[Call, str | None]:
+    """The call, and the warning that PyTorch gives with it."""
+    shapes, warning = {name: tensor.shape for name, tensor in problem.arguments.items()}, None
+    if isinstance(problem, problems.SoftmaxOperator) and problem.dim is None:
+        warning = IMPLICIT_DIM.format(problem.op)
+    elif isinstance(problem, RegressionLoss) and shapes["input"] != shapes["target"]:
+        warning = BROADCAST.format(**shapes)
+    return immediate.bind(problem, arrays), warning
 
 
 def _named(dtype: Any) -> str | None:

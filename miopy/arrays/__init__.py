@@ -4,6 +4,8 @@ No array library but NumPy is imported here: whoever holds such an array has imp
 """
 
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -15,7 +17,7 @@ from miopy.arrays.numpy import NumPy
 from miopy.arrays.torch import Torch
 from miopy.errors import OperandError
 
-__all__ = ["HOST", "LIBRARIES", "Library", "Place", "View", "is_array", "view"]
+__all__ = ["HOST", "LIBRARIES", "Library", "Place", "View", "is_array", "naming", "view"]
 
 
 class _Libraries(dict[type, Library]):
@@ -46,9 +48,15 @@ def is_array(value: object) -> bool:
     return isinstance(value, np.generic) or hasattr(value, "__dlpack__")
 
 
-def view(array: Any, name: str) -> View:
-    """Describe `array`. An error calls it `name`."""
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """An OperandError says that it is about `name`."""
     try:
-        return LIBRARIES[type(array)].view(array)
+        yield
     except OperandError as error:
         raise OperandError(f"{name}: {error}") from None
+
+
+def view(array: Any, name: str) -> View:
+    with naming(name):
+        return LIBRARIES[type(array)].view(array)

@@ -1,24 +1,43 @@
-"""Arrays of any other library, through DLPack. Their work is ordered on the default stream."""
+"""Arrays of any other library, through DLPack."""
 
 import ctypes
+import enum
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from miopy.arrays.library import HOST, Library, Place, Reserve, View, array_at, checked_dtype
+from miopy.arrays.library import (
+    HOST,
+    Library,
+    Memory,
+    Place,
+    View,
+    array_at,
+    checked_dtype,
+    from_byte_strides,
+)
 from miopy.dtypes import Array
 from miopy.errors import OperandError
 from miopy.layout import Layout, dense_strides
 
-_CPU = 1
-_HOST_TYPES = {_CPU, 3, 11}  # with CUDA's and ROCm's pinned memory
-_GPU_TYPES = {2: "cuda", 10: "hip", 13: "cuda"}  # 13 is CUDA's managed memory
+
+class DeviceType(enum.IntEnum):
+    HOST = 1
+    CUDA = 2
+    HIP = 10
+
+
+_CPU = (DeviceType.HOST, 0)
+# With CUDA's and ROCm's pinned memory, and CUDA's managed memory.
+_BACKENDS = {1: "host", 3: "host", 11: "host", 2: "cuda", 13: "cuda", 10: "hip"}
 _DEFAULT_STREAMS = {"cuda": 1, "hip": 0}
+_VERSION = (1, 0)
 _BFLOAT = 4
 _TYPE_CODES = {0: "int", 1: "uint", 2: "float", _BFLOAT: "bfloat", 5: "complex", 6: "bool"}
-_READ_ONLY = 1
+_READ_ONLY, _IS_COPIED = 1, 2
 
 
 class _Tensor(ctypes.Structure):
@@ -46,86 +65,155 @@ class _VersionedTensor(ctypes.Structure):
     )
 
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
+_is_capsule_named = ctypes.PYFUNCTYPE(ctypes.c_int, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_IsValid", ctypes.pythonapi)
 )
 _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 
 
+def _open(capsule: object) -> tuple[_Tensor, ctypes.c_uint64]:
+    """The tensor in a capsule and its flags, valid while the capsule lives."""
+    if _is_capsule_named(capsule, b"dltensor"):  # from before version 1, which brought the flags
+        return _Tensor.from_address(_capsule_pointer(capsule, b"dltensor")), ctypes.c_uint64()
+    if not _is_capsule_named(capsule, b"dltensor_versioned"):
+        raise OperandError(f"expected an unused DLPack capsule from __dlpack__, got {capsule!r}")
+    managed = _VersionedTensor.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if managed.version[0] != _VERSION[0]:  # another major version has another layout
+        raise OperandError("expected DLPack version 1, got {}.{}".format(*managed.version))
+    return managed.tensor, ctypes.c_uint64.from_buffer(managed, _VersionedTensor.flags.offset)
+
+
+def _place(device_type: int, device_id: int) -> Place:
+    if device_type not in _BACKENDS:
+        raise OperandError(f"expected host or GPU memory, got DLPack device {device_type}")
+    return HOST if _BACKENDS[device_type] == "host" else Place(_BACKENDS[device_type], device_id)
+
+
 def _export(array: Any, stream: int | None) -> object:
     try:
-        return array.__dlpack__(stream=stream, max_version=(1, 0), copy=False)
+        return array.__dlpack__(stream=stream, max_version=_VERSION, copy=False)
     except TypeError:  # the protocol's way to learn that a producer predates version 1
         return array.__dlpack__(stream=stream)
+    except BufferError:  # it may have only a copy to give, which serves as an input
+        return array.__dlpack__(stream=stream, max_version=_VERSION)
 
 
-def _open(capsule: object) -> tuple[_Tensor, bool]:
-    """The tensor in a capsule, valid while the capsule lives, and whether it may be written."""
-    name = _capsule_name(capsule)
-    address = _capsule_pointer(capsule, name)
-    if name == b"dltensor":
-        return _Tensor.from_address(address), True
-    versioned = _VersionedTensor.from_address(address)
-    return versioned.tensor, not versioned.flags & _READ_ONLY
+class Loan:
+    """An array's memory, ready for work on `stream`. It may be freed with this object."""
 
-
-class Exported:
-    """A result in miopy's own memory, for another library's `from_dlpack`."""
-
-    def __init__(self, array: Array, device: tuple[int, int]) -> None:
-        self._array = array
-        self._device = device
-
-    def __dlpack_device__(self) -> tuple[int, int]:
-        return self._device
-
-    def __dlpack__(self, *, max_version: tuple[int, int] | None = None, **_: object) -> object:
-        # NumPy builds the capsule and its deleter without touching the memory. It knows neither
-        # GPUs nor bfloat16, so those two fields are corrected afterwards.
-        bfloat = self._array.dtype.name == "bfloat16"
-        array = self._array.view(np.uint16) if bfloat else self._array
-        capsule = array.__dlpack__(max_version=max_version)
-        tensor, _writable = _open(capsule)
-        tensor.device_type, tensor.device_id = self._device
-        if bfloat:
-            tensor.code = _BFLOAT
-        return capsule
-
-
-class DLPack(Library):
-    def view(self, array: Any) -> View:
-        device_type, device_id = array.__dlpack_device__()
-        if device_type in _HOST_TYPES:
-            place = HOST
-        elif device_type in _GPU_TYPES:
-            place = Place(_GPU_TYPES[device_type], device_id)
-        else:
-            raise OperandError(f"expected host or GPU memory, got DLPack device {device_type}")
+    def __init__(self, array: Any, stream: int = 0) -> None:
+        self._again = array, stream
+        place = _place(*array.__dlpack_device__())
         try:
-            capsule = _export(array, _DEFAULT_STREAMS.get(place.backend))
+            told = None if place == HOST else stream or _DEFAULT_STREAMS[place.backend]
+            self._capsule = _export(array, told)
         except BufferError as error:
             raise OperandError(f"expected an array that DLPack can export: {error}") from None
-        tensor, writable = _open(capsule)
+        tensor, flags = _open(self._capsule)
+        self._flags = flags.value
+        if (actual := _place(tensor.device_type, tensor.device_id)) != place:
+            raise OperandError(f"expected memory on {place}, as the array says, got it on {actual}")
         shape = tuple(tensor.shape[: tensor.ndim])
         strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
         lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""
         dtype = checked_dtype(f"{_TYPE_CODES.get(tensor.code, 'opaque')}{tensor.bits}{lanes}")
-        pointer = tensor.data + tensor.byte_offset
-        return View(pointer, Layout(shape, strides, dtype), place, writable)
+        pointer, writable = tensor.data + tensor.byte_offset, not self._flags & _READ_ONLY
+        self.view = View(pointer, Layout(shape, strides, dtype), place, writable)
 
-    def allocator(self, layout: Layout, like: Any, reserve: Reserve) -> Callable[[], Any]:
-        device_type, device_id = like.__dlpack_device__()
+    @cached_property
+    def is_copy(self) -> bool:
+        """Not every producer sets the flag, but a second copy cannot lie where this one does."""
+        return self.view.layout.size > 0 and bool(
+            self._flags & _IS_COPIED or Loan(*self._again).view.pointer != self.view.pointer
+        )
+
+
+class _NeedsCopy(BufferError, ValueError):
+    """The standard names each of the two for this."""
+
+
+class Exported:
+    """A finished result in miopy's own memory, for another library's `from_dlpack`.
+
+    A device's result needs its `memory` to be copied.
+    """
+
+    def __init__(
+        self, array: Array, device: tuple[int, int] = _CPU, memory: Memory | None = None
+    ) -> None:
+        self._array = array
+        self._device = device
+        self._memory = memory
+
+    @classmethod
+    def empty(cls, layout: Layout, device: tuple[int, int], memory: Memory | None) -> "Exported":
         span = layout.span
+        if device == _CPU or memory is None:
+            return cls(layout.over(np.empty(len(span), np.uint8)))
+        pointer, owner = memory.reserve(len(span))
+        return cls(array_at(pointer - span.start, layout, owner), device, memory)
 
-        def allocate() -> Exported:
-            if device_type in _HOST_TYPES:
-                return Exported(layout.over(np.empty(len(span), np.uint8)), (_CPU, 0))
-            pointer, owner = reserve(len(span))
-            return Exported(array_at(pointer - span.start, layout, owner), (device_type, device_id))
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self._device
 
-        return allocate
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> object:
+        """No stream has anything to wait for, since a copy too is finished first."""
+        device = self._device if dl_device is None else (dl_device[0], dl_device[1])
+        if device not in (self._device, _CPU):
+            raise BufferError(f"expected the DLPack device {self._device} or the CPU, got {device}")
+        if copy is False and device != self._device:
+            raise _NeedsCopy("only a copy can reach the CPU, and copy is False")
+        copies = bool(copy) or device != self._device
+        array = self._copied(device) if copies else self._array
+        # NumPy builds the capsule and its deleter without touching the memory. It knows neither
+        # GPUs nor bfloat16, so those two fields are corrected afterwards.
+        bfloat = array.dtype.name == "bfloat16"
+        capsule = (array.view(np.uint16) if bfloat else array).__dlpack__(max_version=max_version)
+        tensor, flags = _open(capsule)
+        flags.value |= _IS_COPIED * copies
+        tensor.device_type, tensor.device_id = device
+        if bfloat:
+            tensor.code = _BFLOAT
+        return capsule
+
+    def _copied(self, device: tuple[int, int]) -> Array:
+        array = self._array
+        if self._device == _CPU:
+            return array.copy("K")
+        if self._memory is None:
+            raise BufferError("this array cannot be copied")
+        layout = from_byte_strides(array.shape, array.strides, array.dtype)
+        span, copied = layout.span, self.empty(layout, device, self._memory)._array
+        if span:
+            starts = copied.ctypes.data + span.start, array.ctypes.data + span.start
+            self._memory.copy(*starts, len(span))
+        return copied
+
+
+class DLPack(Library):
+    """Each export may be a new copy, so a launch takes its pointer from a `Loan` that it holds."""
+
+    def view(self, array: Any) -> View:
+        return Loan(array).view._replace(pointer=0)
+
+    def signature(self, array: Any) -> Hashable:
+        return array.__class__, self.view(array)
+
+    def pointer(self, array: Loan) -> int:
+        return array.view.pointer
+
+    def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
+        backend, index = _place(*like.__dlpack_device__())
+        return lambda: Exported.empty(layout, (DeviceType[backend.upper()], index), memory)
 
     def publish(self, like: Any) -> Callable[[Any], Any]:
         if hasattr(like, "__array_namespace__"):

@@ -1,9 +1,9 @@
 """What miopy needs to know of an array library."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -33,8 +33,17 @@ class View(NamedTuple):
     writable: bool = True
 
 
-Reserve = Callable[[int], tuple[int, object]]
-"""Allocates so many bytes of device memory, and returns their address and their owner."""
+class Memory(Protocol):
+    """A device's memory, for the results of a library that cannot allocate them."""
+
+    def reserve(self, size: int) -> tuple[int, object]:
+        """The address of so many bytes, and their owner."""
+
+    def copy(self, destination: int, source: int, size: int) -> None:
+        """Copy between any two memories, and wait."""
+
+
+Hook = Callable[[Mapping[str, Any]], None]
 
 
 class Library(ABC):
@@ -42,23 +51,31 @@ class Library(ABC):
     def view(self, array: Any) -> View:
         """Describe an array, or raise OperandError if no kernel could take it."""
 
+    @abstractmethod
     def signature(self, array: Any) -> Hashable:
         """All of `view` but the pointer, in whatever form is quickest to get."""
-        return array.__class__, self.view(array)[1:]
 
     def guard(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
         """If there is one, a quick test that never passes arrays of other signatures than these."""
         return None
 
-    def pointer(self, array: Any) -> int:
-        return self.view(array).pointer
+    @abstractmethod
+    def pointer(self, array: Any) -> int: ...
+
+    def needs_gradient(self, array: Any) -> bool:
+        """Whether the library would now record a use of the array, to differentiate it."""
+        return False
+
+    def before_launch(self, used: Sequence[str], written: Sequence[str]) -> Hook | None:
+        """What the library must check or be told, at each call, of the arrays of these names."""
+        return None
 
     def stream(self, place: Place) -> Callable[[], int]:
         """A function that gives the library's current stream on a device."""
         return lambda: 0
 
     @abstractmethod
-    def allocator(self, layout: Layout, like: Any, reserve: Reserve) -> Callable[[], Any]:
+    def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         """A function that makes an array of `layout`, of the type and on the device of `like`."""
 
     def publish(self, like: Any) -> Callable[[Any], Any] | None:

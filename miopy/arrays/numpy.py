@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from miopy.arrays.library import HOST, Library, Reserve, View, from_byte_strides
+from miopy.arrays.library import HOST, Library, Memory, View, from_byte_strides
 from miopy.errors import OperandError
 from miopy.layout import Layout
 
@@ -26,6 +26,6 @@ class NumPy(Library):
             array = np.frombuffer(array, np.uint8)
         return int(array.ctypes.data)
 
-    def allocator(self, layout: Layout, like: Any, reserve: Reserve) -> Callable[[], Any]:
+    def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         size = len(layout.span)
         return lambda: layout.over(np.empty(size, np.uint8))

@@ -1,22 +1,32 @@
 """PyTorch tensors."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from miopy.arrays.library import HOST, Library, Place, Reserve, View, checked_dtype
+from miopy.arrays.library import HOST, Hook, Library, Memory, Place, View, checked_dtype
 from miopy.errors import OperandError
 from miopy.layout import Layout
+
+_OUTSIDE_AUTOGRAD = (
+    "This call is outside autograd, so its term would drop out of the derivative. Pass "
+    "tensor.detach(), or for gradients use the drop-in, miopy.torch.functional"
+)
 
 
 class Torch(Library):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
-        self.pointer = torch.Tensor.data_ptr  # type: ignore[method-assign]
+        self.pointer = torch.Tensor.data_ptr  # type: ignore[method-assign]  # saves a frame
 
     def view(self, array: Any) -> View:
         if array.layout != self._torch.strided or array.is_nested:
             raise OperandError(f"expected a dense tensor, got a nested or {array.layout} one")
+        if self._torch.jit.is_tracing():
+            raise OperandError(
+                "expected a call outside torch.jit.trace, which would leave it out of the trace: "
+                "use the drop-in, miopy.torch.functional"
+            )
         if array.is_neg():
             raise OperandError("expected a plain tensor, got a negated view: call resolve_neg()")
         if array.is_cuda:
@@ -49,11 +59,39 @@ class Torch(Library):
         check: Callable[..., bool] = guards.check
         return check
 
+    def pointer(self, array: Any) -> int:
+        return int(array.data_ptr())
+
+    def needs_gradient(self, array: Any) -> bool:
+        return bool(array.requires_grad and self._torch.is_grad_enabled())
+
+    def before_launch(self, used: Sequence[str], written: Sequence[str]) -> Hook | None:
+        records, forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
+        count_write = self._torch._C._increment_version
+
+        def hook(arrays: Mapping[str, Any]) -> None:
+            if records():
+                for name in used:
+                    if arrays[name].requires_grad:
+                        raise OperandError(
+                            f"{name}: got a tensor that requires grad. {_OUTSIDE_AUTOGRAD}"
+                        )
+            if forward_ad._current_level >= 0:
+                for name in used:
+                    if forward_ad.unpack_dual(arrays[name]).tangent is not None:
+                        raise OperandError(
+                            f"{name}: got a tensor with a tangent. {_OUTSIDE_AUTOGRAD}"
+                        )
+            for name in written:  # so that a backward that saved the old values raises
+                count_write((arrays[name],))
+
+        return hook
+
     def stream(self, place: Place) -> Callable[[], int]:
         # torch.cuda.current_stream() alone costs as much as a launch.
         return partial(self._torch._C._cuda_getCurrentRawStream, place.device)
 
-    def allocator(self, layout: Layout, like: Any, reserve: Reserve) -> Callable[[], Any]:
+    def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         if any(stride < 0 for stride in layout.strides):
             raise OperandError(f"PyTorch has no negative strides, so it cannot hold {layout}")
         return partial(

@@ -14,7 +14,9 @@ from miopy.reference import pointwise as reference
 FORMULAS = Path(__file__).parents[1] / "kernels" / "losses"
 
 
-class _RegressionLoss(PointwiseLoss):
+class RegressionLoss(PointwiseLoss):
+    """A loss whose target is meant to have the input's shape."""
+
     differentiable: ClassVar[tuple[str, ...]] = ("input", "target")
 
     input: TensorDescriptor
@@ -30,7 +32,7 @@ class _SignLoss(PointwiseLoss):
         return super().sample(name, shape, rng)
 
 
-class L1Loss(_RegressionLoss):
+class L1Loss(RegressionLoss):
     """|input - target|."""
 
     op = "l1_loss"
@@ -40,7 +42,7 @@ class L1Loss(_RegressionLoss):
     derivatives: ClassVar = staticmethod(reference.l1_derivatives)
 
 
-class MSELoss(_RegressionLoss):
+class MSELoss(RegressionLoss):
     """(input - target) squared."""
 
     op = "mse_loss"
@@ -49,7 +51,7 @@ class MSELoss(_RegressionLoss):
     derivatives: ClassVar = staticmethod(reference.mse_derivatives)
 
 
-class SmoothL1Loss(_RegressionLoss):
+class SmoothL1Loss(RegressionLoss):
     """Quadratic within beta of the target, and of slope 1 beyond."""
 
     op = "smooth_l1_loss"
@@ -60,7 +62,7 @@ class SmoothL1Loss(_RegressionLoss):
     beta: float = Field(1.0, ge=0, description="Where the loss turns linear; 0 gives L1.")
 
 
-class HuberLoss(_RegressionLoss):
+class HuberLoss(RegressionLoss):
     """Quadratic within delta of the target, and of slope delta beyond."""
 
     op = "huber_loss"

@@ -11,6 +11,7 @@ from pydantic import (
     Field,
     SerializeAsAny,
     SerializerFunctionWrapHandler,
+    ValidatorFunctionWrapHandler,
     field_serializer,
     field_validator,
     model_serializer,
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 from miopy import dtypes, settings
+from miopy.arrays import LIBRARIES, is_array
 from miopy.dtypes import Array, FloatDType
 from miopy.problems.tensor import (
     Frozen,
@@ -89,11 +91,15 @@ class Problem(Frozen):
             raise ValueError(f"op: expected {cls.op!r}, got {op!r}")
         return fields
 
-    @field_validator("*")
+    @field_validator("*", mode="wrap")
     @classmethod
-    def _refuse_nan(cls, value: Any) -> Any:
-        if isinstance(value, float) and math.isnan(value):
-            raise ValueError("expected a number, got NaN")
+    def _check_float(cls, given: Any, validate: ValidatorFunctionWrapHandler) -> Any:
+        value = validate(given)
+        if isinstance(value, float):
+            if math.isnan(value):
+                raise ValueError("expected a number, got NaN")
+            if is_array(given) and LIBRARIES[type(given)].needs_gradient(given):
+                raise ValueError("a parameter gets no gradient, and this one requires it: detach()")
         return value
 
 

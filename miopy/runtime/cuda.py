@@ -74,9 +74,6 @@ class CudaDriver(GpuDriver):
         # The primary context is the one that the runtime API, and so every array library, uses.
         if device not in self._contexts:
             self._contexts[device] = self._call("DevicePrimaryCtxRetain", device)
-        if not int(self._call("CtxGetCurrent")):
-            # With nothing to restore, leave it current: the thread's next launch is then direct.
-            self._call("CtxSetCurrent", self._contexts[device])
         self._call("CtxPushCurrent", self._contexts[device])
         try:
             yield

@@ -1,25 +1,22 @@
 """A solution bound to one kind of arrays, so that a repeated call has nothing left to decide."""
 
-import ctypes
 import logging
 import sys
-from collections.abc import Callable, Hashable, Iterable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
-import numpy as np
-
-from miopy import dtypes, settings
-from miopy.arrays import HOST, LIBRARIES, view
-from miopy.arrays.library import array_at
+from miopy import settings
+from miopy.arrays import LIBRARIES, Library, naming, view
+from miopy.arrays.dlpack import DLPack, Loan
+from miopy.arrays.library import Hook
 from miopy.errors import OperandError
 from miopy.layout import Layout
-from miopy.plan import VECTOR_BYTES
 from miopy.problems import Problem
 from miopy.problems.command import command_line
 from miopy.runtime.invoker import Invoker
-from miopy.runtime.staging import Staging
 from miopy.search import overlap
 from miopy.search.memo import Memo
+from miopy.search.ordering import Ordering
 from miopy.search.placement import WORKSPACE, Placement
 
 Arrays = dict[str, Any]
@@ -67,59 +64,56 @@ class Call:
         self.invoker = invoker
         self._outputs = list(problem.outputs)
         self._layouts = dict(invoker.operands)
-        self._checks_numerics = settings.flag("MIOPY_CHECK_NUMERICS")
-        self._staged = at.place == HOST and not invoker.context.driver.shares_host_memory
-        self._takes_workspace = WORKSPACE in example
-        if self._takes_workspace:
+        if WORKSPACE in example:
             self._layouts[WORKSPACE] = self._checked_workspace(at)
 
         like = example[next(iter(problem.inputs))]
         library = LIBRARIES[type(like)]
+        libraries = {name: LIBRARIES[type(example.get(name, like))] for name in self._layouts}
         missing = [name for name in self._outputs if name not in example]
         self._allocators = [
-            (name, library.allocator(self._layouts[name], like, invoker.context.reserve))
+            (name, library.allocator(self._layouts[name], like, invoker.context))
             for name in missing
         ]
         publish = library.publish(like)
         self._publishers = [(name, publish) for name in missing if publish]
-        self._pointers = [
-            (name, LIBRARIES[type(example.get(name, like))].pointer) for name in self._layouts
-        ]
+        self._pointers = [(name, each.pointer) for name, each in libraries.items()]
+        self._borrowed = [name for name, each in libraries.items() if isinstance(each, DLPack)]
+        self._written = [name for name in (*self._outputs, WORKSPACE) if name in example]
+        self._hooks = self._hooks_of({name: libraries[name] for name in example})
         # Plain tuples unpack faster than named ones, and a bound method is called faster.
         self._hazards = [(*h,) for h in overlap.hazards(problem, self._layouts, example)]
         self._launch = invoker.__call__
         self._apart: list[int] = []
         """The latest pointers that were found not to overlap."""
 
-        stream = at.handle.stream
-        fixed = stream is not None or at.place == HOST
-        self.stream: Callable[[], int] = (
-            (lambda: stream or 0) if fixed else library.stream(at.place)
-        )
-        # Another library cannot be told of our stream, so its results must be complete.
-        self._waits = at.place == HOST or self._checks_numerics or bool(self._publishers)
-        self.is_direct = not (self._waits or self._takes_workspace)
-        """Whether a call is no more than `invoker(pointers, stream())`, its log line aside."""
+        self._ordering = Ordering(problem, invoker, at, libraries, bool(self._publishers))
+        self.stream = self._ordering.stream
+        self.is_direct = self._ordering.is_direct and not self._borrowed
+        """Whether a launch is no more than `invoker(pointers, stream())`."""
 
     def __call__(self, arrays: Arrays) -> Arrays:
         """The outputs by name. Those that `arrays` lacks are added to it."""
         for name, allocate in self._allocators:
             arrays[name] = allocate()
+        held = arrays | self._borrow(arrays) if self._borrowed else arrays
         pointers, outputs = [], {}  # up to Python 3.11, loops are quicker than comprehensions
         for name, pointer in self._pointers:
-            pointers.append(pointer(arrays[name]))
+            pointers.append(pointer(held[name]))
         if pointers != self._apart:
             for written, other, above, below, may_coincide in self._hazards:
                 distance = pointers[written] - pointers[other]
                 if above < distance < below and (distance or not may_coincide):
                     overlap.check(self._layouts, pointers, written, other)
             self._apart = pointers
+        for hook in self._hooks:
+            hook(arrays)
         if _is_logging(logging.DEBUG):
             settings.logger.debug("%s solves %s", self.solver, command_line(self.problem))
         if self.is_direct:
             self._launch(pointers, self.stream())
         else:
-            self._run_with_care(pointers)
+            self._ordering.launch(pointers, {name: held[name] for name in self._borrowed})
             for name, publish in self._publishers:
                 arrays[name] = publish(arrays[name])
         for name in self._outputs:
@@ -133,53 +127,26 @@ class Call:
             raise OperandError(f"workspace: expected {needed} contiguous bytes, got {layout}")
         return layout
 
-    def _run_with_care(self, pointers: list[int]) -> None:
-        context, stream = self.invoker.context, self.stream()
-        *pointers, workspace = pointers if self._takes_workspace else [*pointers, 0]
-        if workspace % VECTOR_BYTES and self.invoker.plan.workspace_bytes:
-            raise OperandError(f"workspace: expected a 16-byte aligned address, got {workspace:#x}")
-        if waits := self._waits:
-            with context.active():
-                waits = not context.driver.capture_id(stream)
-        if self._staged and not waits:
-            raise OperandError("expected device arrays inside a graph capture, got host arrays")
-        if not waits:
-            return self._launch(pointers, stream, workspace)
-        given = dict(zip(self.invoker.operands, pointers, strict=True))
-        with Staging(context, stream) as staging, context.private_fault() as fault:
-            used = self._upload(staging, given) if self._staged else given
-            self._report_numerics(staging, used, self.problem.inputs)
-            workspace = 0 if self._staged else workspace
-            self._launch(list(used.values()), stream, workspace, ctypes.addressof(fault))
-            context.synchronize(stream)
-            for name in self._outputs if self._staged else ():
-                layout = self._layouts[name]
-                array_at(given[name], layout)[...] = staging.download(used[name], layout)
-            fault.check()
-            self._report_numerics(staging, used, self._outputs)
+    def _hooks_of(self, libraries: Mapping[str, Library]) -> list[Hook]:
+        hooks = []
+        for library in dict.fromkeys(libraries.values()):
+            used = [name for name, each in libraries.items() if each is library]
+            hooks.append(library.before_launch(used, [n for n in used if n in self._written]))
+        return [hook for hook in hooks if hook]
 
-    def _upload(self, staging: Staging, pointers: dict[str, int]) -> dict[str, int]:
-        inputs, layouts = self.problem.inputs, self._layouts
-        return {
-            name: staging.upload(p, layouts[name])
-            if name in inputs
-            else staging.empty(layouts[name])
-            for name, p in pointers.items()
-        }
-
-    def _report_numerics(
-        self, staging: Staging, pointers: dict[str, int], names: Iterable[str]
-    ) -> None:
-        for name in names if self._checks_numerics else ():
-            layout = self._layouts[name]
-            if layout.dtype in dtypes.FLOATS and name != "saved":
-                values = staging.download(pointers[name], layout)
-                nans, infinities = (np.count_nonzero(f(values)) for f in (np.isnan, np.isinf))
-                if nans or infinities:
-                    settings.warn(
-                        f"{self.problem.operator.op}: {name} holds {nans} NaN and {infinities} "
-                        f"inf among {layout.size} elements"
+    def _borrow(self, arrays: Arrays) -> dict[str, Loan]:
+        stream, loans = self.stream(), {}
+        for name in self._borrowed:
+            with naming(name):
+                loan = loans[name] = Loan(arrays[name], stream)
+                if not loan.view.layout.matches(self._layouts[name]):
+                    raise OperandError(f"expected {self._layouts[name]}, got {loan.view.layout}")
+                if name in self._written and loan.is_copy:
+                    raise OperandError(
+                        "expected the array's own memory, but its __dlpack__ exports a copy, "
+                        "where the result would be lost"
                     )
+        return loans
 
 
 class Calls:

@@ -10,6 +10,7 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from miopy.functional import BROADCAST
 from miopy.search import immediate
 from miopy.search.memo import Memo
 from miopy.torch import autograd, handover, launch, likeness, traced
@@ -35,6 +36,8 @@ def run(op: Op, tensors: Tensors, options: Options) -> Tensor:
         if serves(*tensors):
             return step(*tensors)
     if handover.reason_in_kind(tensors) or any(type(t) not in handover.PLAIN for t in tensors):
+        return _run_traced(op, tensors, options)
+    if any(isinstance(option, Tensor) for option in options):  # a key would keep it and its graph
         return _run_traced(op, tensors, options)
     usable = likeness.in_memory(tensors)
     if not likeness.are_same(usable, tensors):
@@ -92,11 +95,5 @@ def _prepare_ours(op: Op, tensors: Tensors, options: Options) -> Step:
 
 
 def _warn_of_broadcast(step: Step, input: Tensor, target: Tensor) -> Tensor:
-    # PyTorch's words, since users' warning filters match on them.
-    warnings.warn(
-        f"Using a target size ({target.size()}) that is different to the input size "
-        f"({input.size()}). This will likely lead to incorrect results due to broadcasting. "
-        "Please ensure they have the same size.",
-        stacklevel=4,
-    )
+    warnings.warn(BROADCAST.format(input=input.size(), target=target.size()), stacklevel=4)
     return step(input, target)

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
+from miopy.functional import IMPLICIT_DIM
 from miopy.torch import handover, operators
 from miopy.torch.dispatch import run
 from miopy.torch.operators import Op, Options
@@ -55,11 +56,7 @@ def _reduction(reduction: str, size_average: bool | None = None, reduce: bool | 
 
 
 def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
-    _warn(
-        f"Implicit dimension choice for {name} has been deprecated. "
-        "Change the call to include dim=X as an argument.",
-        stacklevel,
-    )
+    _warn(IMPLICIT_DIM.format(name), stacklevel)
     return 0 if input.dim() in (0, 1, 3) else 1
 
 

@@ -35,7 +35,12 @@ def _allocator(tensor: TensorDescriptor, device: torch.device) -> Callable[[], T
 def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Launch]:
     names = list(problem.inputs)
     call = immediate.bind(problem, {name: example[name] for name in names})
-    return call, lambda inputs: list(call(dict(zip(names, inputs, strict=True))).values())
+
+    def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
+        detached = map(Tensor.detach, inputs)  # their gradients are the caller's business
+        return list(call(dict(zip(names, detached, strict=True))).values())
+
+    return call, launch
 
 
 def prepare(problem: Problem, example: Mapping[str, Tensor]) -> Launch:

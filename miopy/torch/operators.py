@@ -15,6 +15,7 @@ from miopy.layout import dense_strides
 from miopy.problems import Backward, Operator
 from miopy.problems.classes import cross_entropy_saved_size
 from miopy.problems.command import operand_names
+from miopy.problems.losses import RegressionLoss
 
 Tensors = tuple[Tensor, ...]
 Options = tuple[Any, ...]
@@ -138,7 +139,7 @@ class PointwiseOp(Op):
         laid_out_by: Sequence[int] = (0, 1),
     ) -> None:
         super().__init__(problem, "reduction", *options)
-        self.warns_of_broadcast = self.differentiable == ("input", "target")
+        self.warns_of_broadcast = issubclass(problem, RegressionLoss)
         self._typed_by = typed_by
         self._laid_out_by = laid_out_by
 

@@ -1,8 +1,10 @@
 """`miopy.functional`, against PyTorch."""
 
 import inspect
+import re
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -97,3 +99,16 @@ def test_needs_no_torch():
         "print(F.softmax(np.zeros((6, 5), np.float32), 1)[0, 0], 'torch' in sys.modules)"
     )
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0.2 False\n"
+
+
+@pytest.mark.parametrize("name", [n for n in NAMES if n not in ("nll_loss", "cross_entropy")])
+def test_it_warns_at_each_call_where_pytorch_does(name, recwarn):
+    first, *others = (torch.ones(4, 3) for _ in arguments(name))
+    tensors = [first] if "softmax" in name else [first, *(other[:1] for other in others)]
+    warnings.simplefilter("always")
+    THEIRS[name](*tensors)
+    theirs = [re.sub(r"torch.Size\(\[(.*?)\]\)", r"(\1)", str(w.message)) for w in recwarn]
+    recwarn.clear()
+    for _ in range(2):
+        getattr(functional, name)(*(tensor.numpy() for tensor in tensors))
+    assert [(str(w.message), w.filename) for w in recwarn] == [(m, __file__) for m in theirs] * 2

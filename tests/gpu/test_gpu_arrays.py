@@ -1,5 +1,6 @@
 """Each array library on a GPU, and `find` there."""
 
+from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import numpy as np
@@ -94,6 +95,55 @@ def test_dlpack(dtype):
     y = softmax(Foreign(x))
     assert (type(y), y.tensor.device) == (Foreign, x.device)
     verify(to_numpy(y.tensor), to_numpy(x))
+
+
+def test_a_dlpack_output_is_there_for_the_librarys_own_stream():
+    x, y = torch.from_numpy(VALUES).cuda(), torch.zeros(VALUES.shape, device="cuda")
+    side = torch.cuda.Stream()
+    softmax(Foreign(x), output=Foreign(y.clone()))
+    torch.cuda._sleep(500_000_000)
+    with torch.cuda.stream(side):
+        softmax(Foreign(x), output=Foreign(y))
+        verify(to_numpy(y), VALUES)
+
+
+def test_two_libraries_on_streams_of_their_own_are_ordered(cupy):
+    values, y = torch.from_numpy(VALUES).cuda(), cupy.zeros(VALUES.shape, "float32")
+    zeros, target = torch.zeros_like(values), cupy.zeros_like(y)
+    problem = miopy.L1Loss(input=zeros, target=target, reduction="none")
+    miopy.execute(problem, input=zeros, target=target, output=y)
+    side = cupy.cuda.Stream(non_blocking=True)
+    torch.cuda._sleep(1_000_000_000)
+    with torch.cuda.stream(torch.cuda.ExternalStream(side.ptr)):
+        torch.cuda._sleep(1_500_000_000)
+    target.data.copy_from_device_async(cupy.asarray(values).data, y.nbytes, side)
+    with side:
+        miopy.execute(problem, input=zeros, target=target, output=y)
+        np.testing.assert_array_equal(y.get(), abs(VALUES))
+
+
+@pytest.mark.parametrize("copy", [False, True])
+def test_a_bare_result_is_copied_when_asked(copy):
+    bare = type("Bare", (Foreign,), {"__array_namespace__": lambda _: None})
+    result = softmax(bare(torch.from_numpy(VALUES).cuda()))
+    verify(np.from_dlpack(result, device="cpu"), VALUES)
+    taken = torch.from_dlpack(result.__dlpack__(stream=1, max_version=(1, 0), copy=copy))
+    verify(to_numpy(taken), VALUES)
+    assert (taken.data_ptr() != torch.from_dlpack(result).data_ptr()) == copy
+
+
+def test_a_thread_with_no_current_device_is_left_with_none(gpu):
+    driver = pytest.importorskip("cuda.bindings.driver")
+    if gpu.backend != "cuda":
+        pytest.skip("HIP always has a current device")
+
+    def work():
+        return softmax(VALUES, handle=gpu), int(driver.cuCtxGetCurrent()[1])
+
+    with ThreadPoolExecutor(1) as pool:
+        result, context = pool.submit(work).result()
+    verify(result, VALUES)
+    assert context == 0
 
 
 def test_host_arrays_are_copied_over_and_back(gpu):

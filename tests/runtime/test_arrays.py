@@ -81,7 +81,7 @@ def test_one_solution_serves_each_library_in_turn(torch):
 
 
 def test_of_mixed_libraries_the_first_input_gives_the_type(torch):
-    result = squares(torch.nn.Parameter(torch.from_numpy(INPUT)), TARGET)
+    result = squares(torch.nn.Parameter(torch.from_numpy(INPUT), requires_grad=False), TARGET)
     assert (type(result), result.requires_grad) == (torch.Tensor, False)
     np.testing.assert_allclose(result, SQUARES, rtol=1e-6)
 

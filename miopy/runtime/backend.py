@@ -70,6 +70,10 @@ class Driver(ABC):
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:
         """Copy between any two memories, in stream order."""
 
+    def reordered(self, turn: int) -> AbstractContextManager[None]:
+        """If it can, run this thread's launches in another order of threads for each `turn`."""
+        return nullcontext()
+
     def private_stream(self) -> AbstractContextManager[int]:
         """A stream that waits for no other."""
         return nullcontext(0)

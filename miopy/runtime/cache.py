@@ -12,6 +12,7 @@ from miopy.runtime import backends, files
 from miopy.runtime.source import Source, digest
 
 MAGIC = b"miopy kernel 1\n"
+MAX_BYTES = 64 << 20
 
 
 def user_folder() -> Path:
@@ -32,7 +33,7 @@ def _header(path: Path, code: bytes) -> bytes:
 def read(path: Path) -> bytes | None:
     """The code in a cache file, or None if it is missing or damaged."""
     try:
-        content = path.read_bytes()
+        content = files.read(path, MAX_BYTES)
     except OSError:
         return None
     code = content[len(_header(path, b"")) :]

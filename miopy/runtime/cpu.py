@@ -1,6 +1,7 @@
 """No GPU: the system's C++ compiler and a SIMT emulator. Its two devices differ in wave size."""
 
 import contextlib
+import contextvars
 import ctypes
 import functools
 import io
@@ -27,6 +28,7 @@ from miopy.runtime.source import Source, digest
 
 _EMULATOR = Path(__file__).parent / "emulator"
 _ORDERS = ("forward", "reversed", "shuffled")
+_turn = contextvars.ContextVar("turn", default=0)
 _OTHER_STATIC_BYTES = 256
 _DEVICES = [
     Device("cpu", f"wave{size}", size, f"emulator, wave size {size}", compute_units=2)
@@ -69,10 +71,9 @@ class HostCompiler(Compiler):
 
     def compile(self, source: Source, arch: str) -> bytes:
         if source in self.support:
-            return self._build(source.text, source.entry)
-        code = self._build(
-            f"{self._prelude}{source.text}\nEMULATOR_ENTRY({source.entry})\n", source.entry
-        )
+            return self._build(source)
+        text = f"{self._prelude}{source.text}\nEMULATOR_ENTRY({source.entry})\n"
+        code = self._build(source._replace(text=text))
         shared, limit = _zeroed_bytes(code), self.target(arch).shared_bytes
         # AddressSanitizer pads each static, which hides its true size.
         if shared > limit + _OTHER_STATIC_BYTES and b"__asan_init" not in code:
@@ -82,13 +83,16 @@ class HostCompiler(Compiler):
             )
         return code
 
-    def _build(self, text: str, entry: str) -> bytes:
+    def _build(self, source: Source) -> bytes:
         with _temporary_library() as library:
-            command = [*self._command, *self.options, "-x", "c++", "-", "-o", str(library)]
-            done = subprocess.run(command, input=text.encode(), capture_output=True, check=False)
+            main = library.with_name("kernel.cpp")
+            for name, text in (*source.headers, (main.name, source.text)):
+                library.with_name(name).write_text(text, "utf-8")
+            command = [*self._command, *self.options, str(main), "-o", str(library)]
+            done = subprocess.run(command, capture_output=True, check=False)
             if done.returncode:
                 log = done.stderr.decode(errors="replace")
-                raise CompileError(f"{entry} does not compile for the host:\n{log}")
+                raise CompileError(f"{source.entry} does not compile for the host:\n{log}")
             return library.read_bytes()
 
 
@@ -146,12 +150,21 @@ class Emulator(Driver):
             )
 
         def launch(stream: int) -> None:
+            order = (self.order + _turn.get()) % len(_ORDERS)
             with self._lock:
-                failure = self._run(library.emulator_bind, arguments, *grid, block, self.order)
+                failure = self._run(library.emulator_bind, arguments, *grid, block, order)
             if failure:
                 raise BackendError(f"{entry}: {failure.decode()}")
 
         return launch
+
+    @contextlib.contextmanager
+    def reordered(self, turn: int) -> Iterator[None]:
+        token = _turn.set(turn)
+        try:
+            yield
+        finally:
+            _turn.reset(token)
 
     def allocate(self, size: int) -> int:
         try:

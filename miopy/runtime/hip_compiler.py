@@ -51,7 +51,8 @@ class HipCompiler(RuntimeCompiler):
 
     def compile(self, source: Source, arch: str) -> bytes:
         code = self._code(source, arch)
-        if not source.is_built_in and _DECLARES_VECTORS.search(source.text):
+        texts = (source.text, *(text for _, text in source.headers))
+        if not source.is_built_in and any(map(_DECLARES_VECTORS.search, texts)):
             self._refuse_vector_comparisons(source, arch)
         # Code of another wave size would load, run and give wrong sums.
         expected, got = archs.wave_size(arch), resources(code, source.entry).wave_size

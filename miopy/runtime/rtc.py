@@ -38,7 +38,10 @@ class RuntimeCompiler(Compiler):
 
     def _build(self, source: Source, arch: str, *extra: str, result: str = "") -> bytes:
         options = [*self.options, *extra, f"--gpu-architecture={self.target(arch).arch}"]
-        (program,) = self._call("CreateProgram", source.text.encode(), b"kernel.hip", 0, [], [])
+        names, texts = ([header[part].encode() for header in source.headers] for part in (0, 1))
+        (program,) = self._call(
+            "CreateProgram", source.text.encode(), b"kernel.hip", len(names), texts, names
+        )
         try:
             if self._compile_program(program, [option.encode() for option in options]):
                 log = self._read(program, "ProgramLog").decode(errors="replace").strip("\0\n")

@@ -1,86 +1,123 @@
-"""A kernel as one self-contained text, the same for every compiler."""
+"""A kernel as a text and its headers, the same for every compiler."""
 
 import functools
 import hashlib
+import io
 import json
+import os
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
 from miopy.errors import CompileError
 from miopy.plan import KERNELS, Device, Kernel
+from miopy.runtime import files
 
-_INCLUDE = re.compile(r'\s*#\s*include\s*[<"]([^">]+)[">]')
-_PRAGMA_ONCE = re.compile(r"\s*#\s*pragma\s+once")
+MAX_SOURCE_BYTES = 16 << 20
+_GAP = r"(?:[ \t]|\\\n|/\*[^\n]*?\*/)*"
+_INCLUDE = re.compile(
+    rf'^((?:.*\*/)?[ \t]*#{_GAP}include\b{_GAP})(?:[<"]([^">\n]+)[">]|\w+)', re.MULTILINE
+)
+_HAS_INCLUDE = re.compile(r'\b__has_include\s*\(\s*[<"]([^">\n]+)[">]\s*\)')
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
+_NOT_FOUND = (
+    "{} is neither beside this file nor one of miopy's headers; "
+    "kernels cannot include system headers"
+)
+
+Headers = tuple[tuple[str, str], ...]
+"""The name and text of each."""
 
 
 class Source(NamedTuple):
     text: str
     entry: str
     digest: str
-    """A hash of the text without its paths, and so the same wherever miopy is installed."""
+    """A hash of the texts without their paths, and so the same wherever miopy is installed."""
     is_built_in: bool = False
     """Whether all of its files are miopy's."""
+    headers: Headers = ()
 
 
 def digest(*parts: str) -> str:
     return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:32]
 
 
-def _lines(path: Path, seen: set[Path]) -> Iterator[str]:
-    """The lines of a file with its includes in place, each file once."""
-    path = path.resolve()
-    if path in seen:
-        return
-    seen.add(path)
-    try:
-        lines = path.read_text(encoding="utf-8-sig").split("\n")
-    except (OSError, UnicodeError) as error:
-        raise CompileError(f"cannot read the kernel source {path}: {error}") from error
-    quoted = json.dumps(str(path), ensure_ascii=False)
-    yield f"#line 1 {quoted}"
-    for number, line in enumerate(lines, 1):
-        if include := _INCLUDE.match(line):
-            found = [f / include[1] for f in (path.parent, KERNELS) if (f / include[1]).is_file()]
-            if not found:
-                raise CompileError(
-                    f"{path}:{number}: {include[1]} is neither beside this file nor one of "
-                    "miopy's headers; kernels cannot include system headers"
-                )
-            yield from _lines(found[0], seen)
-            yield f"#line {number + 1} {quoted}"
-        else:
-            yield "" if _PRAGMA_ONCE.match(line) else line
+class _Gathered:
+    """A kernel's files, as numbered headers that include one another by those names.
+
+    Only the names are changed. Which includes count, and how often, is left to the compiler.
+    """
+
+    def __init__(self, paths: tuple[Path, ...]) -> None:
+        self._names: dict[Path, str] = {}
+        self._texts: dict[str, str] = {}
+        self._headers: dict[str, str] = {}
+        """As `_texts`, with the paths that the compiler's messages need."""
+        *first, source = paths
+        own = self._add(source)
+        self.includes = _including([*map(self._add, first), own])
+        self.headers = tuple(self._headers.items())
+        ours = KERNELS.resolve()
+        self.is_built_in = all(path.is_relative_to(ours) for path in self._names)
+        public = sorted(path for path in self._names if path.parent == ours / "miopy")
+        self.ours = _including([self._names[path] for path in public])
+        """miopy's headers, which stand before the kernel's macros to be safe from them."""
+        # Tuning records store this, and that of a lone file is of its lines alone.
+        lines = self._texts.pop(own).split("\n")
+        others = (part for pair in self._texts.items() for part in pair)
+        self.digest = digest(*lines, *others, *([self.includes] if first else []))
+
+    def _add(self, path: Path) -> str:
+        real = path.resolve()
+        if real in self._names:
+            return self._names[real]
+        try:
+            content = io.BytesIO(files.read(real, MAX_SOURCE_BYTES))
+            text = io.TextIOWrapper(content, "utf-8-sig").read()
+        except (OSError, UnicodeError) as error:
+            raise CompileError(f"cannot read the kernel source {path}: {error}") from error
+        name = self._names[real] = f"miopy_file_{len(self._names)}.hip"
+
+        def find(wanted: str) -> Path | None:
+            near = (folder / wanted for folder in (path.parent, real.parent, KERNELS))
+            return next(filter(os.path.isfile, near), None)
+
+        def renamed(include: re.Match[str]) -> str:
+            if (wanted := include[2]) and (found := find(wanted)):
+                return f'{include[1]}"{self._add(found)}"'
+            # A header that fails only if the compiler comes to it.
+            refusal = f"miopy_refusal_{len(self._headers)}.hip"
+            line = include.string.count("\n", 0, include.start()) + 1
+            why = _NOT_FOUND.format(wanted) if wanted else "expected a file's name, got a macro"
+            self._headers[refusal] = f"#error {_quoted(f'{real}:{line}: {why}')}\n"
+            return f'{include[1]}"{refusal}"'
+
+        text = _HAS_INCLUDE.sub(lambda asked: "1" if find(asked[1]) else "0", text)
+        text = self._texts[name] = _INCLUDE.sub(renamed, text)
+        self._headers[name] = f"#line 1 {_quoted(str(real))}\n{text}\n"
+        return name
 
 
-class _Expanded(NamedTuple):
-    headers: str
-    body: str
-    digest: str
-    is_built_in: bool
+def _quoted(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
 
 
-@functools.cache
-def _expand(paths: tuple[Path, ...]) -> _Expanded:
-    """miopy's headers are set apart, to stand before the kernel's macros and be safe from them."""
-    included: set[Path] = set()
-    for path in paths:
-        list(_lines(Path(path), included))
-    seen: set[Path] = set()
-    ours = sorted(path for path in included if path.parent == (KERNELS / "miopy").resolve())
-    headers, body = (
-        [line for p in part for line in _lines(Path(p), seen)] for part in (ours, paths)
-    )
-    content = (line for line in (*headers, *body) if not line.startswith("#line "))
-    is_built_in = all(path.is_relative_to(KERNELS.resolve()) for path in included)
-    return _Expanded("\n".join(headers), "\n".join(body), digest(*content), is_built_in)
+def _including(names: list[str]) -> str:
+    return "".join(f'#include "{name}"\n' for name in names)
+
+
+_gather = functools.cache(_Gathered)
+
+
+def _files_of(kernel: Kernel) -> _Gathered:
+    return _gather(tuple(Path(path).absolute() for path in (*kernel.includes, kernel.source)))
 
 
 def files_digest(kernel: Kernel) -> str:
     """A hash of every file that a kernel is made of."""
-    return _expand((*kernel.includes, kernel.source)).digest
+    return _files_of(kernel).digest
 
 
 def _define(kernel: Kernel, macros: Mapping[str, int | str]) -> str:
@@ -103,6 +140,7 @@ def assemble(kernel: Kernel, device: Device, aligned: bool) -> Source:
         "MIOPY_ALIGNED": aligned,
     }
     first, own = _define(kernel, platform), _define(kernel, kernel.defines)
-    headers, body, files, is_built_in = _expand((*kernel.includes, kernel.source))
-    text = f'{first}{headers}\n#line 1 "<macros>"\n{own}{body}'
-    return Source(text, kernel.name, digest(kernel.name, first, own, files), is_built_in)
+    gathered = _files_of(kernel)
+    text = f'{first}{gathered.ours}#line 1 "<macros>"\n{own}{gathered.includes}'
+    whole = digest(kernel.name, first, own, gathered.digest)
+    return Source(text, kernel.name, whole, gathered.is_built_in, gathered.headers)

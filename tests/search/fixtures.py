@@ -63,7 +63,7 @@ def restart(monkeypatch):
     """A function that forgets, as a new process would, the sources read and the kernels loaded."""
 
     def forget():
-        miopy.runtime.source._expand.cache_clear()
+        miopy.runtime.source._gather.cache_clear()
         for context in CONTEXTS.values():
             monkeypatch.setattr(context, "_functions", {})
         forget_choices()

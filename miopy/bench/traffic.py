@@ -29,7 +29,7 @@ def _gathered(loss: NLLLoss) -> int:
     if not logits.size:
         return 0
     counted = 1 - (0 <= loss.ignore_index < classes) / classes
-    step = abs(logits.strides[loss.dim]) * logits.itemsize
+    step = abs(logits.strides[loss.axis]) * logits.itemsize
     if step < SECTOR:
         return round(loss.target.size * min(SECTOR, classes * step) * counted)
     touched = 1 - (1 - 1 / classes) ** (SECTOR // logits.itemsize)
@@ -49,7 +49,7 @@ def _read_again(problem: Problem) -> int:
     if isinstance(operator, SoftmaxOperator):
         dims, names = operator.dims, ["output", "grad_output"] if backward else ["input"]
     elif isinstance(operator, CrossEntropyLoss) and backward and not operator.saves_rows:
-        dims, names = (operator.dim,), ["input"]
+        dims, names = (operator.axis,), ["input"]
     else:
         return 0
     too_long = sum(_footprint(inputs[name], dims) for name in names) > ON_CHIP

@@ -8,6 +8,7 @@ from miopy.driver.words import explaining, integers, values_of
 from miopy.errors import MiopyError
 from miopy.layout import Layout
 from miopy.problems import OPERATORS, Operator, Problem, TensorDescriptor, command
+from miopy.problems.problem import operator_of
 from miopy.search.registry import load_plugins
 
 DIRECTION, WANTED = "--direction", "--wanted"
@@ -15,9 +16,11 @@ DIRECTION, WANTED = "--direction", "--wanted"
 
 def operator_named(op: str) -> type[Operator]:
     load_plugins()
-    if op not in OPERATORS:
-        raise MiopyError(f"no operator is named {op!r}; there are {', '.join(sorted(OPERATORS))}")
-    return OPERATORS[op]
+    try:
+        return operator_of({"op": op})
+    except ValueError:
+        known = ", ".join(sorted(OPERATORS))
+        raise MiopyError(f"no operator is named {op!r}; there are {known}") from None
 
 
 class Options:

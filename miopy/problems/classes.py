@@ -42,18 +42,18 @@ class ClassLoss(Loss):
         return {"input": first, "target": dense(positions, "int64")}
 
     @property
-    def dim(self) -> int:
+    def axis(self) -> int:
         """The input's dim of classes."""
         return min(1, len(self.input.shape) - 1)
 
     @property
     def classes(self) -> int:
-        return self.input.shape[self.dim]
+        return self.input.shape[self.axis]
 
     @property
     def order(self) -> list[int]:
         """The target's dims in the order that the input has them."""
-        return [dim - (dim > self.dim) for dim in self.input.layout.order if dim != self.dim]
+        return [dim - (dim > self.axis) for dim in self.input.layout.order if dim != self.axis]
 
     def check(self) -> None:
         expect_float("input", self.input)
@@ -85,6 +85,10 @@ class ClassLoss(Loss):
         if name == "weight":
             return rng.uniform(0.5, 2.0, shape)
         return super().sample(name, shape, rng)
+
+    def is_undefined(self, arrays: Mapping[str, Array]) -> bool:
+        labels = self._labels(arrays)
+        return not (np.all(~labels.invalid) and np.sum(labels.weights) != 0)
 
     def _labels(self, arrays: Mapping[str, Array]) -> reference.Labels:
         return reference.Labels(

@@ -12,16 +12,22 @@ import numpy as np
 
 from miopy import dtypes
 from miopy.dtypes import Array
+from miopy.problems.command import operand_names
 from miopy.problems.loss import Loss
 from miopy.problems.problem import Operands
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float
 from miopy.reference.answer import Answer, as_float32
 
 
+def _depth(cls: type, name: str) -> int:
+    """How far up its bases a class finds an attribute."""
+    return next((i for i, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))
+
+
 class PointwiseLoss(Loss):
     """A loss whose operands broadcast against each other.
 
-    A subclass declares its operands and float parameters as fields, in the order that its
+    A subclass declares its operands and numeric parameters as fields, in the order that its
     `formula` takes them. The built-in pointwise solvers then serve it.
     """
 
@@ -40,10 +46,26 @@ class PointwiseLoss(Loss):
     def derivatives(*operands_then_parameters: Any) -> Sequence[Answer]:
         """The reference for the derivative by each of `differentiable`."""
 
-    @property
-    def parameters(self) -> list[float]:
-        fields = type(self).model_fields.items()
-        return [as_float32(getattr(self, name)) for name, f in fields if f.annotation is float]
+    @classmethod
+    def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
+        super().__pydantic_init_subclass__(**kwargs)
+        if _depth(cls, "formula") < _depth(cls, "slope_signs"):
+            cls.slope_signs = ()  # they were said of another formula
+
+    @classmethod
+    def formula_mismatch(cls) -> str | None:
+        """Why `formula` cannot be taken to compute this class's reference, if so."""
+        for name in ("value", "derivatives", "reference", "reference_backward"):
+            if _depth(cls, name) < _depth(cls, "formula"):
+                return f"{cls.__name__} has its own {name}, but not its own formula"
+        return None
+
+    @cached_property
+    def parameters(self) -> dict[str, Any]:
+        """A subclass's fields that are no operands, with floats as a kernel receives them."""
+        others = {*PointwiseLoss.model_fields, *operand_names(type(self))}
+        values = {n: getattr(self, n) for n in type(self).model_fields if n not in others}
+        return {name: as_float32(v) if isinstance(v, float) else v for name, v in values.items()}
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -86,12 +108,12 @@ class PointwiseLoss(Loss):
         return {"saved": saved} if saved else self.arguments
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        losses = self.value(*self._broadcast(arrays), *self.parameters)
+        losses = self.value(*self._broadcast(arrays), *self.parameters.values())
         return {"output": self._reduced(losses, math.prod(self.shape))}
 
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         upstream = arrays["grad_output"] * self._mean_factor(math.prod(self.shape))
-        slopes = self.derivatives(*self._broadcast(arrays), *self.parameters)
+        slopes = self.derivatives(*self._broadcast(arrays), *self.parameters.values())
         gradients = {}
         for name, slope in zip(self.differentiable, slopes, strict=True):
             value, terms = slope.scaled(upstream)

@@ -1,6 +1,7 @@
 """What every problem declares, and the backward problem that every operator shares."""
 
 import math
+import weakref
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -21,6 +22,7 @@ from pydantic import (
 from miopy import dtypes, settings
 from miopy.arrays import LIBRARIES, is_array
 from miopy.dtypes import Array, FloatDType
+from miopy.errors import MiopyError
 from miopy.problems.tensor import (
     Frozen,
     TensorDescriptor,
@@ -34,6 +36,7 @@ from miopy.reference.answer import Answer
 FORMAT_VERSION = 1
 OPERATORS: dict[str, type["Operator"]] = {}
 """Each operator by its `op`, as far as plugins have been loaded."""
+_unregistered: dict[str, weakref.WeakSet[type["Operator"]]] = {}
 
 Operands = dict[str, TensorDescriptor]
 
@@ -75,6 +78,11 @@ class Problem(Frozen):
         """The problem as JSON, which is quicker to hash and compare than the model."""
         return self.model_dump_json()
 
+    @cached_property
+    def _identity(self) -> tuple[type, str]:
+        """Two classes may have one name, and so one JSON."""
+        return type(self.operator), self.key
+
     @model_serializer(mode="wrap")
     def _add_header(self, fields: SerializerFunctionWrapHandler) -> dict[str, Any]:
         return {"version": FORMAT_VERSION, "op": self.op, **fields(self)}
@@ -106,7 +114,8 @@ class Problem(Frozen):
 class Operator(Problem):
     """A forward problem. Its descriptor fields are its operands; the others are parameters.
 
-    Defining a subclass with an `op` registers it.
+    Defining a subclass with an `op` registers it. One that inherits an `op`, or repeats another's,
+    goes by its module and name instead.
     """
 
     beta_api: ClassVar[bool] = False
@@ -120,11 +129,25 @@ class Operator(Problem):
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
-        if "op" in vars(cls) and OPERATORS.setdefault(cls.op, cls) is not cls:
+        for name, field in cls.model_fields.items():
+            if name == "version" or field.exclude:
+                raise MiopyError(
+                    f"{cls.__name__}.{name}: a problem is cached and stored by its JSON, so no "
+                    'field may be excluded from that or be named "version"'
+                )
+        if not hasattr(cls, "op"):
+            return
+        path = f"{cls.__module__}.{cls.__qualname__}"
+        if "op" in vars(cls):
+            if OPERATORS.setdefault(cls.op, cls) is cls:
+                return
             settings.warn(
-                f"{cls.__module__}.{cls.__name__} is not registered: "
+                f"{path} is not registered: "
                 f"{OPERATORS[cls.op].__module__} already has an operator named {cls.op!r}"
             )
+        # Under another class's name, its JSON and its tuning records would be taken for that one's.
+        cls.op = path
+        _unregistered.setdefault(path, weakref.WeakSet()).add(cls)
 
     @field_validator("output_dtype", mode="before")
     @classmethod
@@ -148,6 +171,10 @@ class Operator(Problem):
     def sample(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
         """Valid random values for the operand `name`, of the forward or the backward."""
         return rng.standard_normal(shape, dtype=np.float32)
+
+    def is_undefined(self, arrays: Mapping[str, Array]) -> bool:
+        """Whether NaN is the right result for these valid operands, as for a mean of nothing."""
+        return not all(tensor.size for tensor in self.arguments.values())
 
     def backward_inputs(self) -> Operands:
         """What the backward reads besides `grad_output`: operands or outputs of this problem."""
@@ -291,6 +318,11 @@ class Backward(Problem):
 def operator_of(data: Any) -> type[Operator]:
     """The class of the operator that `data`, a dumped problem, describes."""
     op = data.get("op") if isinstance(data, dict) else None
-    if not isinstance(op, str) or op not in OPERATORS:
+    if isinstance(op, str) and op in OPERATORS:
+        return OPERATORS[op]
+    classes = list(_unregistered.get(op, ())) if isinstance(op, str) else []
+    if len(classes) > 1:
+        raise ValueError(f"op: several classes are named {op!r}; give each an op of its own")
+    if not classes:
         raise ValueError(f"op: expected one of {', '.join(OPERATORS)}, got {op!r}")
-    return OPERATORS[op]
+    return classes[0]

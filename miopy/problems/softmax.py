@@ -45,6 +45,11 @@ class SoftmaxOperator(Operator):
         return (self.dim % rank,)
 
     @property
+    def axis(self) -> int | None:
+        """`dim` as an index from 0, its default filled in. None in instance mode and at rank 0."""
+        return self.dims[0] if self.dims and self.mode == "channel" else None
+
+    @property
     def updates_result(self) -> bool:
         return as_float32(self.beta) != 0
 

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import threading
 from collections.abc import Mapping
+from pathlib import Path
 
 from miopy.errors import BackendError, OperandError
 from miopy.layout import Layout
@@ -32,6 +33,9 @@ class Invoker:
         self._takes_scratch = not used.isdisjoint(Scratch)
         self._leases = Scratch.COUNTER in used or Scratch.WORKSPACE in used
         self._lease = context.scratch.lease
+        sources = (Path(launch.kernel.source) for launch in plan.launches)
+        self._offset = max(map(context.scratch.counter_offset, sources), default=0)
+        self._watches_counter = context.driver.shares_host_memory
         self._extents = [(name, t.itemsize, len(t.span)) for name, t in operands.items()]
         self._variants: list[list[_Step] | None] = [None, None]
         self._steps: list[_Step] = []
@@ -63,7 +67,10 @@ class Invoker:
         if self._leases and not counter:
             lease = self._lease(stream, 0 if workspace else self.plan.workspace_bytes)
             with lease.lock:
-                return self(pointers, stream, workspace or lease.workspace, fault, lease.counter)
+                workspace, counter = workspace or lease.workspace, lease.counter + self._offset
+                if self._watches_counter:
+                    return self._launch_watching(pointers, stream, workspace, fault, counter)
+                return self(pointers, stream, workspace, fault, counter)
         if self._takes_scratch:
             pointers = [*pointers, workspace, counter, fault or self._fault]
         with self._lock:
@@ -72,6 +79,19 @@ class Invoker:
                 self._write(pointers, stream)
             for _, _, launch in self._steps:
                 launch(stream)
+
+    def _launch_watching(
+        self, pointers: list[int], stream: int, workspace: int, fault: int, counter: int
+    ) -> None:
+        """On the emulator, which outlives a kernel that fails with some of its tickets taken."""
+        tickets = ctypes.c_uint32.from_address(counter)
+        try:
+            self(pointers, stream, workspace, fault, counter)
+            if tickets.value:
+                name = self.plan.launches[-1].kernel.name
+                raise BackendError(f"{name}: expected the counter to be left at zero")
+        finally:
+            tickets.value = 0
 
     def _write(self, pointers: list[int], stream: int) -> None:
         """Choose the variant that suits these pointers, and put them among its arguments."""

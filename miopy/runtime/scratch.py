@@ -2,19 +2,23 @@
 
 import threading
 from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 
+from miopy.plan import KERNELS
 from miopy.runtime.backend import Driver
 
 _SLAB_BYTES = 1 << 20
 _ALIGNMENT = 128
+_COUNTER_BYTES = 4
 _PER_THREAD_STREAM = 2  # in HIP and CUDA, one handle that names another stream in each thread
 
 
 @dataclass
 class Lease:
     counter: int
+    """The first of several: see `ScratchPool.counter_offset`."""
     capture: int
     workspace: int = 0
     workspace_bytes: int = 0
@@ -35,6 +39,14 @@ class ScratchPool:
         self._leases: dict[tuple[object, bool], Lease] = {}
         self._lock = threading.Lock()
         self._next = self._end = 0
+        self._plugins: dict[Path, int] = {}
+
+    def counter_offset(self, source: Path) -> int:
+        """A kernel that leaves its counter dirty must not stop miopy's, which share the first."""
+        if source.is_relative_to(KERNELS):
+            return 0
+        number = self._plugins.setdefault(source, len(self._plugins))
+        return _COUNTER_BYTES * (1 + number % (_ALIGNMENT // _COUNTER_BYTES - 1))
 
     def lease(self, stream: int, workspace_bytes: int) -> Lease:
         capture = self._driver.capture_id(stream)

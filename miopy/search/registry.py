@@ -31,6 +31,8 @@ class Survey(NamedTuple):
     """Highest priority first."""
     declined: dict[str, str]
     """Each other solver of the operator, with its reason."""
+    failed: list[str]
+    """Those of them whose own code raised."""
 
 
 def expect_problem(problem: object) -> None:
@@ -50,10 +52,10 @@ def survey(problem: Problem, device: Device) -> Survey:
     operator, beta = problem.operator, settings.flag("MIOPY_BETA_API", default=True)
     if operator.beta_api and not beta:
         raise MiopyError(f"{type(operator).__name__} ({operator.op}) is beta, and MIOPY_BETA_API=0")
-    ranked, declined = [], {}
+    ranked, declined, failed = [], {}, []
     for name, solver in list(SOLVERS.items()):
         try:
-            if not isinstance(operator, solver.operators):
+            if not solver.is_for(type(operator)):
                 continue
             if solver.beta_api and not beta:
                 declined[name] = "it is beta, and MIOPY_BETA_API=0"
@@ -63,13 +65,17 @@ def survey(problem: Problem, device: Device) -> Survey:
                 ranked.append((float(solver.priority(problem, device)), solver))
         except Exception as error:
             declined[name] = failure(solver, error)
+            failed.append(name)
     ranked.sort(key=lambda pair: -pair[0])
-    return Survey([solver for _, solver in ranked], declined)
+    return Survey([solver for _, solver in ranked], declined, failed)
 
 
 def no_solver(problem: Problem, reasons: dict[str, str]) -> NoSolverError:
     lines = "".join(f"\n  {name}: {reason}" for name, reason in reasons.items())
-    return NoSolverError(f"no solver serves this {problem.operator.op}:{lines or ' none is known'}")
+    operator = type(problem.operator)
+    if not lines and (parents := [c for c in operator.__mro__[1:] if hasattr(c, "op")]):
+        lines = f" a subclass does not inherit the solvers of {parents[0].__name__}"
+    return NoSolverError(f"no solver serves this {operator.op}:{lines or ' none is known'}")
 
 
 def candidates(problem: Problem, device: Device, name: str | None = None) -> list[Solver]:
@@ -77,7 +83,7 @@ def candidates(problem: Problem, device: Device, name: str | None = None) -> lis
 
     MIOPY_SOLVER covers a whole process, so it leaves alone operators that its solver is not for.
     """
-    applicable, declined = survey(problem, device)
+    applicable, declined, _ = survey(problem, device)
     forced = name or settings.text("MIOPY_SOLVER")
     if forced:
         if forced not in SOLVERS:

@@ -38,7 +38,7 @@ def gather(problem: Problem, device: Device, config: Config | None = None) -> Pl
     block, items = int(config["block"]), int(config["items"])
     reduced, still = loss.reduction != "none", (0,) * len(loss.target.shape)
     strides = list(loss.input.strides)
-    class_stride = strides.pop(loss.dim) * gathers
+    class_stride = strides.pop(loss.axis) * gathers
     operands = [
         strides if gathers else still,
         loss.target.strides,

@@ -17,9 +17,19 @@ class Solver(ABC):
     name: ClassVar[str]
     """Stable, since tuning databases store it."""
     operators: ClassVar[tuple[type[Operator], ...]] = (Operator,)
-    """The solver is asked only about these and their backwards."""
+    """The solver is asked only about these and their backwards. One with no `op` is a family."""
     beta_api: ClassVar[bool] = False
     """Whether MIOPY_BETA_API=0 leaves this solver out."""
+
+    @classmethod
+    def is_for(cls, operator: type[Operator]) -> bool:
+        """A subclass of a concrete operator may compute anything, so only a family is inherited."""
+        if not isinstance(cls.operators, tuple):
+            raise MiopyError(f"operators: expected a tuple of classes, got {cls.operators!r}")
+        return any(
+            operator is each if hasattr(each, "op") else issubclass(operator, each)
+            for each in cls.operators
+        )
 
     def declines(self, problem: Any, device: Device) -> str | None:
         """Why this solver does not apply, or None if it does."""

@@ -1,7 +1,7 @@
 // What a pointwise loss's formula needs. The formula's file defines:
 //
 //   struct Loss {
-//     float margin;  // the problem's float fields, in order
+//     float margin;  // the problem's parameters, in order
 //     MIOPY_INLINE float value(float input, float target) const;
 //     MIOPY_INLINE miopy::Derivatives<2> derivatives(float input, float target) const;
 //   };

@@ -1,7 +1,8 @@
 // What the pointwise kernels do to one element, given a `struct Loss`.
 //
 // Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; ARITY and PARAMETERS, the counts of the
-// loss's operands and scalars; SLOPE_SIGNS; and TOTAL, the type of a reduced loss or void.
+// loss's operands and scalars; MEMBERS, which makes a Loss of `scalars`; SLOPE_SIGNS; and TOTAL,
+// the type of a reduced loss or void.
 #pragma once
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
@@ -61,6 +62,33 @@ MIOPY_INLINE auto spread(const float* values, F f, Tail... tail) {
   }
 }
 
+// An integer parameter, for a member of any arithmetic type.
+struct Whole {
+  float value;
+
+  template <class T>
+  MIOPY_INLINE operator T() const {
+    return T(value);
+  }
+};
+
+// Whether a T takes N more initialisers than those that are listed.
+template <class T, int N, class = void, class... Listed>
+struct Takes {
+  static constexpr bool value = false;
+};
+template <class T, int N, class... Listed>
+struct Takes<T, N, decltype(void(T{Listed()...})), Listed...> {
+  static constexpr bool value = Takes<T, N - 1, void, Whole, Listed...>::value;
+};
+template <class T, class... Listed>
+struct Takes<T, 0, decltype(void(T{Listed()...})), Listed...> {
+  static constexpr bool value = true;
+};
+
+static_assert(!Takes<Loss, PARAMETERS + 1>::value,
+              "Loss has more members than the problem has parameters, so one would be 0");
+
 struct Elements {
   void* operands[slots];
   TOTAL* total;
@@ -83,7 +111,7 @@ struct Elements {
 
   // Results that no output holds cost nothing.
   MIOPY_INLINE void compute(const float (&x)[Inputs::size], float (&y)[results]) const {
-    const Loss loss = spread<PARAMETERS>(scalars + 1, [](auto... p) { return Loss{p...}; });
+    const Loss loss{MEMBERS};
     const auto slopes = [&](auto... operands) { return loss.derivatives(operands...); };
     // A flat piece of the loss passes no gradient, even an infinite one.
     const float upstream = x[Inputs::size - 1] * scalars[0];

@@ -28,9 +28,29 @@ from miopy.solvers.indexing import (
     merged,
     summing_grid,
 )
+from miopy.solvers.solver import Solver
 
 MAX_STEPS = 128
 """A thread adds at most so many steps' sums in a row, which bounds the rounding error."""
+_MAX_WHOLE = 2**24
+"""Integer parameters travel as floats."""
+
+
+class PointwiseSolver(Solver):
+    """A way to walk the elements of any loss that has a formula."""
+
+    operators = (PointwiseLoss,)
+
+    def obstacle(self, work: "Elements | None") -> str | None:
+        return None
+
+    def declines(self, problem: Problem, device: Device) -> str | None:
+        loss = cast(PointwiseLoss, problem.operator)
+        for name, value in loss.parameters.items():
+            is_whole = isinstance(value, int) and abs(value) <= _MAX_WHOLE
+            if not (is_whole or isinstance(value, float)):
+                return f"{name} is {value!r}, and a formula takes floats, and integers up to 2^24"
+        return loss.formula_mismatch() or self.obstacle(split_work(problem)[0])
 
 
 class Operand(NamedTuple):
@@ -108,6 +128,11 @@ class Elements:
             f"Operand<{slot}, {element_type(o.layout.dtype)}, Access::{access}, {o.result}>"
             for slot, (o, access) in enumerate(zip(self.operands, accesses, strict=True))
         ]
+        parameters = loss.parameters.values()
+        members = [
+            f"scalars[{i}]" if isinstance(value, float) else f"Whole{{scalars[{i}]}}"
+            for i, value in enumerate(parameters, 1)
+        ]
         kernel = Kernel(
             KERNELS / "pointwise" / f"{name}.hip",
             f"pointwise_{name}",
@@ -117,7 +142,8 @@ class Elements:
                 "INPUTS": ", ".join(types[: len(self.inputs)]),
                 "OUTPUTS": ", ".join(types[len(self.inputs) :]),
                 "ARITY": len(loss.arguments),
-                "PARAMETERS": len(loss.parameters),
+                "PARAMETERS": len(parameters),
+                "MEMBERS": ", ".join(members),
                 "SLOPE_SIGNS": ", ".join(map(str, loss.slope_signs)),
                 "TOTAL": element_type(loss.result.dtype) if self.reduces else "void",
             },
@@ -129,7 +155,7 @@ class Elements:
             [Scratch.WORKSPACE, Scratch.COUNTER] if self.reduces and grid != 1 else [None, None]
         )
         buffers = [*(o.buffer for o in self.operands), "output" if self.reduces else None, *scratch]
-        scalars = [scale, *loss.parameters]
+        scalars = [scale, *map(float, parameters)]
         scalars += [0.0] * (len(scalars) % 2)  # the padding of a struct that holds pointers
         return Launch(kernel, grid, int(defines["BLOCK"]), buffers, [*scalars, *arguments])
 

@@ -4,7 +4,7 @@ import itertools
 from collections.abc import Iterable
 
 from miopy.plan import Config, Device, Plan
-from miopy.problems import PointwiseLoss, Problem
+from miopy.problems import Problem
 from miopy.solvers.indexing import (
     THREADS_PER_UNIT,
     bucket,
@@ -15,9 +15,9 @@ from miopy.solvers.indexing import (
     index,
     indexer,
 )
-from miopy.solvers.pointwise.elements import Elements, split_work
+from miopy.solvers.pointwise.elements import Elements, PointwiseSolver, split_work
 from miopy.solvers.pointwise.sum_back import followed_by_sums
-from miopy.solvers.solver import Solver, register_solver
+from miopy.solvers.solver import register_solver
 
 
 def _access(work: Elements, slot: int, vector: int) -> str:
@@ -68,14 +68,12 @@ def _rounds(work: Elements, steps: int) -> int:
 
 
 @register_solver
-class PointwiseVector(Solver):
+class PointwiseVector(PointwiseSolver):
     """16 bytes a lane, for operands that share a contiguous dim or are broadcast along it."""
 
     name = "pointwise.vector"
-    operators = (PointwiseLoss,)
 
-    def declines(self, problem: Problem, device: Device) -> str | None:
-        work, _ = split_work(problem)
+    def obstacle(self, work: Elements | None) -> str | None:
         if work is None:
             return "every gradient is summed back"
         inner, vector = work.dims[0], work.vector
@@ -108,11 +106,10 @@ class PointwiseVector(Solver):
 
 
 @register_solver
-class PointwiseStrided(Solver):
+class PointwiseStrided(PointwiseSolver):
     """An element a lane, for any strides."""
 
     name = "pointwise.strided"
-    operators = (PointwiseLoss,)
 
     def priority(self, problem: Problem, device: Device) -> float:
         return 2

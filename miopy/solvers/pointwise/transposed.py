@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 
 from miopy.plan import Config, Device, Plan
-from miopy.problems import PointwiseLoss, Problem
+from miopy.problems import Problem
 from miopy.solvers.indexing import Dim, count, guess_first, indexer
-from miopy.solvers.pointwise.elements import Elements, split_work
+from miopy.solvers.pointwise.elements import Elements, PointwiseSolver, split_work
 from miopy.solvers.pointwise.sum_back import followed_by_sums
-from miopy.solvers.solver import Solver, register_solver
+from miopy.solvers.solver import register_solver
 
 
 def _crossed_dim(work: Elements) -> Dim | None:
@@ -25,12 +25,10 @@ def _tiled(problem: Problem) -> tuple[Elements, Dim]:
 
 
 @register_solver
-class PointwiseTransposed(Solver):
+class PointwiseTransposed(PointwiseSolver):
     name = "pointwise.transposed"
-    operators = (PointwiseLoss,)
 
-    def declines(self, problem: Problem, device: Device) -> str | None:
-        work, _ = split_work(problem)
+    def obstacle(self, work: Elements | None) -> str | None:
         if work is None or _crossed_dim(work) is None:
             return "no operand is transposed against the others"
         return None

@@ -62,7 +62,7 @@ def _class_loss(loss: ClassLoss, problem: Problem) -> RowOp:
     row_strides = [dense_strides(shape, loss.order), loss.target.strides, losses.strides]
     if not isinstance(loss, CrossEntropyLoss):
         tensors = (None, None, "grad_input")
-        return RowOp("nll_backward.hip", {}, [], (loss.dim,), tensors, 0, row_strides)
+        return RowOp("nll_backward.hip", {}, [], (loss.axis,), tensors, 0, row_strides)
     smoothing = as_float32(loss.label_smoothing)
     is_smoothed, is_long = smoothing > 0, loss.classes > 256
     sums = 1 + (not is_long) + 2 * is_smoothed
@@ -76,8 +76,8 @@ def _class_loss(loss: ClassLoss, problem: Problem) -> RowOp:
             "LONG_ROWS": is_long and not backward,
             "SAVES_ROWS": loss.saves_rows,
         },
-        [loss.input.strides[loss.dim], 1 - smoothing, smoothing / max(loss.classes, 1)],
-        (loss.dim,),
+        [loss.input.strides[loss.axis], 1 - smoothing, smoothing / max(loss.classes, 1)],
+        (loss.axis,),
         ("input", None, "grad_input" if backward else None),
         sums,
         row_strides,

@@ -11,6 +11,7 @@ from torch import Tensor
 from miopy.errors import VerificationError
 from miopy.problems import Problem
 from miopy.reference.answer import mismatches
+from miopy.search.samples import expect_decisive
 
 _EXACT: dict[str, Callable[..., Tensor]] = {
     **{
@@ -100,7 +101,9 @@ def _widened(tensor: Tensor) -> Tensor:
 
 
 def _check(problem: Problem, arrays: Mapping[str, Tensor], results: Any, wrap: Any) -> None:
-    answers = problem.reference({name: wrap(_widened(t)) for name, t in arrays.items()})
+    widened = {name: wrap(_widened(tensor)) for name, tensor in arrays.items()}
+    answers = problem.reference(widened)
+    expect_decisive(problem, widened, answers, is_given=False)
     for name, answer in answers.items():
         result = results[name]
         wrong: Any = mismatches(wrap(_widened(result)), answer, problem.outputs[name].dtype)

@@ -41,6 +41,11 @@ class Staging:
                     destination + span.start, source + span.start, len(span), self._stream
                 )
 
+    def send(self, address: int, array: Array, layout: Layout) -> None:
+        """Copy an array to the device, and wait."""
+        self.copy(address, array.ctypes.data, layout)
+        self._context.synchronize(self._stream)
+
     def upload(self, pointer: int, layout: Layout) -> int:
         address = self.empty(layout)
         self.copy(address, pointer, layout)

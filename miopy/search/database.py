@@ -1,8 +1,10 @@
 """The tuning database: a folder for each problem and device, and in it a JSON file a record."""
 
 import functools
+import itertools
 import json
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -30,8 +32,37 @@ class Record(BaseModel, defer_build=True):
     source: str
     config: dict[str, int | str]
     time_us: float | None = Field(ge=0, allow_inf_nan=False)
-    """None if `find` dropped the solver, for failing to compile or giving a wrong answer."""
+    """None if `find` dropped the solver."""
     exhaustive: bool
+    ran: bool = True
+    """False if it was dropped for failing to compile or launch, and so for no wrong answer."""
+
+    @property
+    def is_wrong(self) -> bool:
+        return self.time_us is None and self.ran
+
+
+_unwritten: dict[Path, dict[str, Record]] = {}
+"""By folder and solver. This process must heed what it found, whether or not that was stored."""
+
+
+def read(path: Path) -> Record | None:
+    """None for a record of a later format. Raises MiopyError for a damaged one."""
+    try:
+        data = stored.parse(files.read(path, stored.MAX_JSON_BYTES), "record")
+        if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
+            return None
+        return Record.model_validate(data)
+    except (OSError, ValueError) as error:
+        raise MiopyError(str(error).partition("\n")[0]) from None
+
+
+def usable(path: Path) -> Record | None:
+    try:
+        return read(path)
+    except MiopyError as error:
+        settings.warn_once("storage", f"the tuning record {path} is ignored: {error}")
+        return None
 
 
 def tuning_key(problem: Problem) -> dict[str, Any]:
@@ -69,18 +100,6 @@ class Records:
         except CompileError:
             return "unreadable"
 
-    def _read(self, path: Path) -> Record | None:
-        try:
-            with path.open("rb") as file:
-                data = stored.parse(file.read(stored.MAX_JSON_BYTES + 1), "record")
-            if isinstance(data.get("version"), int) and data["version"] > FORMAT_VERSION:
-                return None
-            return Record.model_validate(data)
-        except (OSError, ValueError, MiopyError) as error:
-            reason = str(error).partition("\n")[0]
-            settings.warn_once("storage", f"the tuning record {path} is ignored: {reason}")
-            return None
-
     @functools.cached_property
     def _files(self) -> list[str]:
         try:
@@ -97,16 +116,26 @@ class Records:
         except Exception:  # whoever goes on to plan with this solver reports it
             return False
 
+    @property
+    def unwritten(self) -> dict[str, Record]:
+        """By solver, those that this process could not store."""
+        return _unwritten.get(self._folder, {})
+
     def get(self, solver: Solver) -> Record | None:
         """The solver's record, unless its source or its space of configs has changed since."""
-        for name in self._files:
-            if name.startswith(f"{solver.name}@") and name.endswith(".json"):
-                record = self._read(self._folder / name)
-                if record and self._is_current(record, solver):
-                    return record
-        return None
+        names = (n for n in self._files if n.startswith(f"{solver.name}@") and n.endswith(".json"))
+        on_disk = (usable(self._folder / name) for name in names)
+        records = itertools.chain([self.unwritten.get(solver.name)], on_disk)
+        return next((each for each in records if each and self._is_current(each, solver)), None)
 
-    def put(self, solver: Solver, config: Config, time_us: float | None, exhaustive: bool) -> None:
+    def put(
+        self,
+        solver: Solver,
+        config: Config,
+        time_us: float | None,
+        exhaustive: bool,
+        ran: bool = True,
+    ) -> None:
         record = Record(
             version=1,
             problem=self._key,
@@ -116,8 +145,15 @@ class Records:
             config=dict(config),
             time_us=time_us,
             exhaustive=exhaustive,
+            ran=ran,
         )
         # Named for the first guess's source: a new best replaces the old, a stale one stays.
         guess = next(iter(solver.configs(self._problem, self._device)))
         path = self._folder / f"{solver.name}@{self._source(solver, guess)}.json"
-        files.store(path, record.model_dump_json().encode())
+        with suppress(MiopyError):
+            if read(path) is None:  # a later release's, which is kept
+                path = path.with_suffix(f".{FORMAT_VERSION}.json")
+        if files.store(path, record.model_dump_json(exclude_defaults=True).encode()):
+            self.unwritten.pop(solver.name, None)
+        else:
+            _unwritten.setdefault(self._folder, {})[solver.name] = record

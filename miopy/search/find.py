@@ -8,7 +8,8 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
 
 from miopy import settings
-from miopy.errors import MiopyError, OutOfMemoryError
+from miopy.errors import MiopyError, OutOfMemoryError, VerificationError
+from miopy.plan import Config
 from miopy.problems import Problem
 from miopy.runtime.handle import Handle
 from miopy.search import placement, registry
@@ -35,6 +36,8 @@ class _Search:
         self.to_store: list[tuple[Solution, bool]] = []
         """The guess of each solver whose result is kept, and whether that is of its whole space."""
         self.reasons: dict[str, str] = {}
+        self.failed: list[tuple[str, Config]] = []
+        """Those that did not compile or launch, which may be the machine's fault and pass."""
 
     def drop(self, name: str, what: object, error: Exception) -> None:
         self.reasons[name] = str(error) if isinstance(error, MiopyError) else repr(error)
@@ -69,15 +72,29 @@ class _Search:
             compiled = pool.map(self._compile, self.pending)
             errors = list(self._track(compiled, "compiling", show_progress))
         with Trial(self.problem, self.on) as trial:
+            trial.answers()  # a reference that can verify nothing is no candidate's fault
             candidates = zip(self.pending, errors, strict=True)
             for solution, error in self._track(candidates, "timing", show_progress):
                 if error := error or self._compete(solution, trial):
                     self.drop(solution.solver, solution.config, error)
+                    if not isinstance(error, VerificationError):
+                        self.failed.append((solution.solver, solution.config))
         for guess, exhaustive in self.to_store:
-            best = self.best.get(guess.solver)
-            config, time_us = (best.config, best.time_us) if best else (guess.config, None)
-            self.records.put(guess._solver, config, time_us, exhaustive)
+            self._store(guess, exhaustive)
         forget_choices()
+
+    def _store(self, guess: Solution, exhaustive: bool) -> None:
+        solver, best = guess._solver, self.best.get(guess.solver)
+        earlier = self.records.get(solver)
+        if earlier and (solver.name, earlier.config) in self.failed:
+            beaten = best and (best.time_us or 0) < (earlier.time_us or math.inf)
+            if not beaten:  # nothing new is known of it
+                return
+        if best:
+            self.records.put(solver, best.config, best.time_us, exhaustive)
+        else:
+            ran = (solver.name, guess.config) not in self.failed
+            self.records.put(solver, guess.config, None, exhaustive, ran)
 
     def _fits(self, solution: Solution) -> bool:
         return solution.workspace_bytes <= self.limit

@@ -32,6 +32,7 @@ def _in_order(solvers: list[Solver], records: dict[str, Record]) -> list[Solver]
     A `find` of some solvers alone says nothing against the heuristic's choice, which then leads.
     """
     faulty = [s for s in solvers if s.name in records and records[s.name].time_us is None]
+    faulty.sort(key=lambda solver: records[solver.name].is_wrong)
     sound = [s for s in solvers if s not in faulty]
 
     def time(solver: Solver) -> float:
@@ -54,6 +55,7 @@ def ranked(
         try:
             if record := records.get(each.name):
                 solution = Solution(problem, each, record.config, device, handle, record.time_us)
+                solution._is_wrong = record.is_wrong
             else:
                 guess = next(iter(each.configs(problem, device)))
                 solution = Solution(problem, each, guess, device, handle)
@@ -91,7 +93,7 @@ def execute(
     that names one. Outputs that are not given are allocated.
     """
     try:
-        key = (type(problem), problem.key, handle and (handle._context, handle._stream), solver)
+        key = (problem._identity, handle and (handle._context, handle._stream), solver)
     except AttributeError:
         registry.expect_problem(problem)
         placement.or_default(handle)

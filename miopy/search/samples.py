@@ -1,11 +1,13 @@
 """Seeded data for a problem, and the check of its results against the reference."""
 
 from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 
 from miopy import dtypes
 from miopy.dtypes import Array
+from miopy.errors import VerificationError
 from miopy.layout import Layout
 from miopy.problems import Problem, TensorDescriptor
 from miopy.reference import answer
@@ -47,13 +49,43 @@ def inputs_from(problem: Problem, data: Mapping[str, Array], execute: Execute) -
     return inputs
 
 
-def expected(problem: Problem, data: Mapping[str, Array]) -> dict[str, Answer]:
+def expected(
+    problem: Problem, data: Mapping[str, Array], is_given: bool = False
+) -> dict[str, Answer]:
+    """The reference's answers. With `is_given`, some of `data` is the user's own."""
     with np.errstate(all="ignore"):
         widened = {
             name: array.astype(np.float64 if array.dtype.name in dtypes.FLOATS else np.int64)
             for name, array in data.items()
         }
-        return problem.reference(widened)
+        answers = problem.reference(widened)
+        expect_decisive(problem, widened, answers, is_given)
+    return answers
+
+
+def expect_decisive(
+    problem: Problem, arrays: Mapping[str, Array], answers: Mapping[str, Answer], is_given: bool
+) -> None:
+    """Raise VerificationError if the data lies outside the operator's domain.
+
+    There a wrong formula gives NaN as the right one does, and so would pass. A user's own data
+    may probe the domain's edge, as long as some result lies within it.
+    """
+    for name, (value, terms) in answers.items():
+        if np.all(np.isfinite(value)) and np.all(np.isfinite(terms)):
+            continue
+        telling = np.isfinite(value) & np.isfinite(terms)
+        if not np.all(~telling) and (is_given or np.all(telling | np.isinf(value))):
+            continue
+        operator = problem.operator
+        scalars: list[Any] = [np.float32(v) for _, v in operator if isinstance(v, float)]
+        is_finite = all(np.all(np.isfinite(each)) for each in (*scalars, *arrays.values()))
+        if is_finite and not operator.is_undefined(arrays):
+            remedy = "give data" if is_given else f"have {type(operator).__name__}.sample() draw"
+            raise VerificationError(
+                f"{name}: the reference is NaN or infinite on this data, so a wrong kernel would "
+                f"pass: {remedy} within the operator's domain"
+            )
 
 
 def verify(results: Mapping[str, Array], answers: Mapping[str, Answer]) -> None:

@@ -15,6 +15,7 @@ from miopy.runtime.handle import Handle
 from miopy.runtime.invoker import Invoker
 from miopy.search import placement, registry, stored
 from miopy.search.call import Arrays, Call, Calls
+from miopy.search.database import Records
 from miopy.solvers import Solver
 
 
@@ -48,6 +49,8 @@ class Solution:
         """The measured time of one call, or None if it was not measured."""
         self._solver = solver
         self._device = device
+        self._is_wrong = False
+        """Whether the tuning database says that it gives wrong answers."""
         if not all(isinstance(value, int | str) for value in config.values()):
             raise MiopyError(f"expected a config of ints and strings, got {config}")
         self._plan = solver.plan(problem, device, config)
@@ -97,15 +100,21 @@ class Solution:
             f"workspace_bytes={self.workspace_bytes})"
         )
 
+    def _on(self, device: Device) -> "Solution":
+        if device == self._device:
+            return self
+        return _restore(self.problem, self.solver, self.config, device)
+
     def _invoker(self, context: Context) -> Invoker:
-        here = self
-        if context.device != self._device:
-            here = _restore(self.problem, self.solver, self.config, context.device)
         layouts = {name: tensor.layout for name, tensor in self.problem.operands.items()}
-        return Invoker(context, here._plan, layouts)
+        return Invoker(context, self._on(context.device)._plan, layouts)
 
     def _bind(self, arrays: Arrays, at: placement.Placement) -> Call:
-        return Call(self.problem, self.solver, self._invoker(at.handle._context), arrays, at)
+        here = self._on(at.handle.properties)
+        if here._is_wrong:
+            reason = "find dropped it for a wrong answer; once it is mended, run find again"
+            raise registry.no_solver(self.problem, {self.solver: reason})
+        return Call(self.problem, self.solver, here._invoker(at.handle._context), arrays, at)
 
 
 def _restore(
@@ -122,4 +131,7 @@ def _restore(
     if config not in configs:
         settings.warn(f"{name} has no config {config} on {device.arch}: using {configs[0]}")
         config, time_us = configs[0], None
-    return Solution(problem, solver, config, device, handle, time_us)
+    solution = Solution(problem, solver, config, device, handle, time_us)
+    record = Records(problem, device).get(solver)
+    solution._is_wrong = bool(record and record.is_wrong and record.config == config)
+    return solution

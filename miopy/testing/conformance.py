@@ -1,6 +1,5 @@
 """Holding every applicable solver to the contract, on one problem."""
 
-import ctypes
 import functools
 import itertools
 import random
@@ -17,18 +16,10 @@ from miopy.problems.command import command_line
 from miopy.reference.answer import Answer
 from miopy.runtime.handle import Handle
 from miopy.runtime.staging import Staging
-from miopy.search import registry, samples
+from miopy.search import fence, registry, samples
+from miopy.search.fence import GUARD_BYTES, NAN_BYTE, bits
 from miopy.search.immediate import execute
 from miopy.search.solution import Solution
-from miopy.testing.fence import (
-    GUARD_BYTE,
-    GUARD_BYTES,
-    NAN_BYTE,
-    Fenced,
-    bits,
-    bytes_layout,
-    filled,
-)
 
 
 def _sampled(configs: Sequence[Config], more: int, seed: str) -> list[Config]:
@@ -49,6 +40,9 @@ def candidates(
     problem: Problem, device: Device, solver: str | None = None, more_configs: int = 0
 ) -> list[Solution]:
     """What `check` runs. The tuning database has no say in it."""
+    _, declined, failed = registry.survey(problem, device)
+    if broken := [name for name in failed if solver in (None, name)]:
+        raise VerificationError(f"{broken[0]}: {declined[broken[0]]}, on {command_line(problem)}")
     return [
         Solution(problem, each, config, device)
         for each in registry.candidates(problem, device, solver)
@@ -66,6 +60,13 @@ def _aliases(problem: Problem) -> dict[str, str]:
     return aliases
 
 
+def _verify_as(run: str, results: Mapping[str, Array], answers: Mapping[str, Answer]) -> None:
+    try:
+        samples.verify(results, answers)
+    except VerificationError as error:
+        raise VerificationError(f"{run}: {error}") from None
+
+
 @dataclass(frozen=True)
 class Rig:
     """Runs solutions on fenced copies of `inputs`."""
@@ -76,36 +77,29 @@ class Rig:
     guard_bytes: int = GUARD_BYTES
 
     def run(
-        self, solution: Solution, stale: int = NAN_BYTE, aliases: Mapping[str, str] | None = None
+        self,
+        solution: Solution,
+        turn: int = 0,
+        stale: int = NAN_BYTE,
+        aliases: Mapping[str, str] | None = None,
     ) -> dict[str, Array]:
         """The outputs of one call. They and the workspace start out full of the byte `stale`."""
-        problem, context, aliases = solution.problem, self.handle._context, aliases or {}
-        stream, outputs = self.handle.stream or 0, problem.outputs
-        written = {*outputs, *aliases.values(), "workspace"}
-        layouts = {name: tensor.layout for name, tensor in problem.operands.items()}
-        offsets = dict(zip(layouts, itertools.cycle(self.offsets)))
-        layouts["workspace"] = bytes_layout(solution.workspace_bytes)
-        with Staging(context, stream) as staging, context.private_fault() as fault:
-            fenced = {
-                name: Fenced(
-                    staging,
-                    layout,
-                    self.inputs[name] if name in self.inputs else filled(layout, stale),
-                    GUARD_BYTE if name in written else NAN_BYTE,
-                    offsets.get(name, 0),
-                    self.guard_bytes,
-                )
-                for name, layout in layouts.items()
-            }
-            *pointers, workspace = (fenced[aliases.get(name, name)].pointer for name in layouts)
-            solution._invoker(context)(pointers, stream, workspace, ctypes.addressof(fault))
-            arrays = {name: each.collect(name, name in written) for name, each in fenced.items()}
-            fault.check()
-        return {name: arrays[aliases.get(name, name)] for name in outputs}
+        context, stream, guard = self.handle._context, self.handle.stream or 0, self.guard_bytes
+        with (
+            Staging(context, stream) as staging,
+            fence.launcher(solution._invoker(context), stream, guard, stale) as launch,
+            context.driver.reordered(turn),
+        ):
+            operands = fence.Operands(
+                staging, solution.problem, self.inputs, self.offsets, guard, stale, aliases
+            )
+            launch(operands, stream)
+            return operands.collect()
 
     def verify(self, solution: Solution, answers: Mapping[str, Answer]) -> None:
-        first, second = self.run(solution), self.run(solution, stale=0x3C)
+        first, second = self.run(solution), self.run(solution, turn=1, stale=0x3C)
         samples.verify(first, answers)
+        _verify_as("in a second run (on the emulator, with the threads reordered)", second, answers)
         for name in first:
             if count := np.count_nonzero(bits(first[name]) != bits(second[name])):
                 raise VerificationError(
@@ -113,11 +107,7 @@ class Rig:
                     "depend on the order of threads or on what the workspace held"
                 )
         if aliases := _aliases(solution.problem):
-            results = self.run(solution, aliases=aliases)
-            try:
-                samples.verify(results, answers)
-            except VerificationError as error:
-                raise VerificationError(f"in place ({aliases}): {error}") from None
+            _verify_as(f"in place ({aliases})", self.run(solution, 2, aliases=aliases), answers)
 
 
 def check(
@@ -133,7 +123,8 @@ def check(
     """Raise VerificationError unless every applicable solver, or `solver`, keeps the contract.
 
     Each must give the reference's answer, in place too where the problem allows that, give the
-    same bits twice, write every output element, and write nothing else. Returns what was checked.
+    same bits twice (on the emulator, in two orders of the threads), write every output element, and
+    write nothing else. Returns what was checked.
 
     `data` replaces seeded random inputs with NumPy arrays, by name. `offsets` moves the operands'
     pointers off their 16-byte boundaries, in elements, and repeats over the operands.
@@ -147,7 +138,8 @@ def check(
             raise MiopyError(f"data: expected some of {', '.join(values)}, got {name!r}")
         values[name] = samples.laid_out(array, operands[name].layout)
     inputs = samples.inputs_from(problem, values, functools.partial(execute, handle=handle))
-    rig, answers = Rig(handle, inputs, offsets, guard_bytes), samples.expected(problem, values)
+    rig = Rig(handle, inputs, offsets, guard_bytes)
+    answers = samples.expected(problem, values, is_given=bool(data))
 
     solutions, failures = candidates(problem, handle.properties, solver, more_configs), []
     for solution in solutions:

@@ -1,12 +1,13 @@
 """How to make a problem of any operator from a shape and a few changes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from miopy.dtypes import DType
 from miopy.layout import dense_strides
 from miopy.problems import Operator, Problem, TensorDescriptor
 from miopy.problems.tensor import dense
+from miopy.testing.fields import axis_field, required
 
 Change = Callable[[TensorDescriptor], TensorDescriptor]
 
@@ -53,7 +54,8 @@ class Recipe:
 
     A change is a field's value, or a `Change` to the operands in one role: `every`, `first` and
     `last` of the operator's own, the `results` of either direction, and the `upstream` gradient.
-    An optional operand's field takes a `Change` of the first operand.
+    An optional operand's field takes a `Change` of the first operand. `axis` goes to an operator's
+    `dim`, if it has one. With `any_words`, the Full tier varies its literals and switches too.
     """
 
     def __init__(
@@ -64,6 +66,9 @@ class Recipe:
         backward: bool = False,
         *,
         more_configs: int = 0,
+        smoke: bool = True,
+        any_words: bool = False,
+        axis: int | None = None,
         **changes: Any,
     ) -> None:
         self.label = label
@@ -71,17 +76,26 @@ class Recipe:
         self.dtype = dtype
         self.backward = backward
         self.more_configs = more_configs
+        self.smoke = smoke
+        self.any_words = any_words
+        self.axis = axis
         self.changes = changes
 
-    def problem(self, operator: type[Operator], dtype: DType, backward: bool) -> Problem | None:
+    def problem(
+        self, operator: type[Operator], dtype: DType, backward: bool, words: Mapping[str, Any] = {}
+    ) -> Problem | None:
         """None if the operator refuses it."""
         try:
-            return self._made(operator, dtype, backward)
+            return self._made(operator, dtype, backward, words)
         except ValueError:
             return None
 
-    def _made(self, operator: type[Operator], dtype: DType, backward: bool) -> Problem:
-        fields, plain = dict(self.changes), dense(self.shape, dtype)
+    def _made(
+        self, operator: type[Operator], dtype: DType, backward: bool, words: Mapping[str, Any]
+    ) -> Problem:
+        fields, plain = {**required(operator), **words, **self.changes}, dense(self.shape, dtype)
+        if self.axis is not None and (name := axis_field(operator)):
+            fields[name] = self.axis
         operands = operator.operands_for(plain)
         names = list(operands)
         for role, whom in (("every", names), ("first", names[:1]), ("last", names[-1:])):

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import random
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, Literal, get_args, get_origin
+from typing import Any, Literal
 
 from miopy import dtypes
 from miopy.errors import MiopyError
@@ -12,11 +12,12 @@ from miopy.plan import Device, Plan
 from miopy.problems import OPERATORS, Backward, Operator, Problem
 from miopy.runtime.handle import Handle
 from miopy.search import registry, samples
+from miopy.search.fence import GUARD_BYTES
 from miopy.search.solution import Solution
 from miopy.solvers import SOLVERS, Solver
+from miopy.testing import fields, sweeps
 from miopy.testing.conformance import candidates, check
 from miopy.testing.families import EVERY_OPERATOR, FAMILIES
-from miopy.testing.fence import GUARD_BYTES
 from miopy.testing.recipe import Recipe
 
 Subject = type[Operator] | type[Solver] | Problem
@@ -39,6 +40,7 @@ class Case:
     offsets: tuple[int, ...] = (0,)
     wave_size: int = 32
     """The emulator's device that `suite` runs it on."""
+    is_given: bool = False
 
     def name(self, device: str = "CPU") -> str:
         """Such as Smoke/CPU_SmoothL1LossForward_FP16/tails."""
@@ -48,10 +50,19 @@ class Case:
         title = f"{type(operator).__name__}{direction}_{_DTYPE_NAMES.get(dtype, dtype.upper())}"
         return f"{self.tier}/{device}_{title}/{self.label}"
 
-    def applies(self, device: Device) -> bool:
-        if self.solver is None:
-            return True
-        return SOLVERS[self.solver] in registry.survey(self.problem, device).applicable
+    def not_covered(self, device: Device) -> str | None:
+        """Why there is nothing to check, if the solvers under test openly decline the problem.
+
+        With no solver named, a built-in operator's problem and one that was passed must be served.
+        """
+        if self.solver is None and (self.is_given or _is_built_in(type(self.problem.operator))):
+            return None
+        applicable, declined, failed = registry.survey(self.problem, device)
+        asked = {*(solver.name for solver in applicable), *failed}
+        if self.solver is not None:
+            return None if self.solver in asked else declined.get(self.solver, "another operator's")
+        reasons = "; ".join(f"{name}: {reason}" for name, reason in declined.items())
+        return None if asked else reasons or None
 
     def plans(self, device: Device) -> list[Plan]:
         """What `check` launches there. Nothing is compiled."""
@@ -59,6 +70,9 @@ class Case:
         return [solution._plan for solution in solutions]
 
     def check(self, handle: Handle, *, guard_bytes: int = GUARD_BYTES) -> list[Solution]:
+        """What was checked: nothing, if the case is not covered."""
+        if self.not_covered(handle.properties):
+            return []
         return check(
             self.problem,
             handle,
@@ -69,62 +83,71 @@ class Case:
         )
 
 
-def _choices(operator: type[Operator]) -> list[dict[str, Any]]:
-    """Each combination of the operator's words, with its floats away from their defaults."""
-    fields = operator.model_fields.items()
-    words = {n: get_args(f.annotation) for n, f in fields if get_origin(f.annotation) is Literal}
-    floats = {
-        name: 0.375 if field.is_required() else field.default * 0.25 + 0.375
-        for name, field in fields
-        if field.annotation is float
-    }
-    return [
-        dict(zip(words, each, strict=True)) | floats for each in itertools.product(*words.values())
-    ]
-
-
 def _from_fields(operator: type[Operator], turn: int) -> Iterator[Case]:
     """Every direction, dtype and choice. One in each direction is Smoke: which, goes by `turn`."""
+    floats, integers = fields.moved(operator, float), fields.moved(operator, int)
     for backward in (False, True):
         made = []
-        for choice, dtype in itertools.product(_choices(operator), dtypes.FLOATS):
-            words = {name: value for name, value in choice.items() if isinstance(value, str)}
+        for words, dtype in itertools.product(fields.words(operator), dtypes.FLOATS):
             attempts = (
-                Recipe("", shape, dtype, **fields).problem(operator, dtype, backward)
-                for fields, shape in itertools.product((choice, words), _PLAIN_SHAPES)
+                Recipe("", shape, dtype).problem(operator, dtype, backward, words | numbers)
+                for numbers in (floats | integers, floats, {})
+                for shape in _PLAIN_SHAPES
             )
             if problem := next(filter(None, attempts), None):
-                made.append((problem, "_".join(words.values()) or "plain"))
-        for index, (problem, label) in enumerate(made):
+                label = (v if isinstance(v, str) else f"{name}{v}" for name, v in words.items())
+                made.append((problem, "_".join(label) or "plain"))
+        for index, (problem, name) in enumerate(made):
             is_smoke = index == (4 * turn + 5 * backward) % len(made)
-            yield Case(problem, label, "Smoke" if is_smoke else "Full")
+            yield Case(problem, name, "Smoke" if is_smoke else "Full")
 
 
-def _dealt(recipes: Sequence[Recipe], operators: Sequence[type[Operator]]) -> Iterator[Case]:
-    """Each recipe as written for Smoke, and in every other direction and dtype for Full.
+def _dealt(
+    recipes: Iterable[Recipe], operators: Sequence[type[Operator]], varied: bool
+) -> Iterator[Case]:
+    """Each recipe as written, and if `varied` in every other direction and dtype for Full.
 
     A family shares its kernels, so each case goes to just one of its operators that takes it.
     """
     for recipe, backward, dtype in itertools.product(recipes, (False, True), dtypes.FLOATS):
-        order = random.Random(f"{recipe.label}{backward}{dtype}").sample(operators, len(operators))
-        made = (recipe.problem(operator, dtype, backward) for operator in order)
-        if not (problems := [problem for problem in made if problem]):
+        as_written = (backward, dtype) == (recipe.backward, recipe.dtype)
+        if not (as_written or varied):
             continue
-        problem = max(problems, key=lambda each: samples.SAVED in each.operands)
-        if (backward, dtype) == (recipe.backward, recipe.dtype):
-            yield Case(problem, recipe.label, "Smoke", recipe.more_configs)
-        else:
-            yield Case(problem, recipe.label, "Full", more_configs=int(dtype == "float32"))
+        is_smoke = as_written and recipe.smoke
+        rng = random.Random(f"{recipe.label}{backward}{dtype}")
+        problems: list[Problem] = []
+        for operator in rng.sample(operators, len(operators)):
+            words = rng.choice(fields.words(operator)) if recipe.any_words and not is_smoke else {}
+            attempts = (recipe.problem(operator, dtype, backward, each) for each in (words, {}))
+            problems += itertools.islice(filter(None, attempts), 1)
+        if problems:
+            problem = max(problems, key=lambda each: samples.SAVED in each.operands)
+            more_configs = recipe.more_configs if is_smoke else int(dtype == "float32")
+            yield Case(problem, recipe.label, "Smoke" if is_smoke else "Full", more_configs)
 
 
-def _of_operators(operators: Sequence[type[Operator]]) -> Iterator[Case]:
+def _is_built_in(subject: type) -> bool:
+    return subject.__module__.startswith("miopy.")
+
+
+def _of_operators(
+    operators: Sequence[type[Operator]], plugins: Sequence[type[Solver]], full: bool
+) -> Iterator[Case]:
+    """A family's list is written for miopy's kernels, so those of `plugins` get more besides."""
     families: dict[type[Operator], list[type[Operator]]] = {}
     for turn, operator in enumerate(operators):
         yield from _from_fields(operator, turn)
-        family = next((base for base in operator.__mro__ if base in FAMILIES), operator)
-        families.setdefault(family, []).append(operator)
+        family = next((base for base in operator.__mro__ if base in FAMILIES), None)
+        if family and not any(solver.is_for(operator) for solver in plugins):
+            families.setdefault(family, []).append(operator)
+        else:
+            listed = [*EVERY_OPERATOR, *(FAMILIES[family] if family else ())]
+            swept = sweeps.wide(bool(fields.axis_field(operator)))
+            yield from _dealt([*listed, *swept], [operator], varied=full)
     for family, members in families.items():
-        yield from _dealt([*EVERY_OPERATOR, *FAMILIES.get(family, ())], members)
+        yield from _dealt([*EVERY_OPERATOR, *FAMILIES[family]], members, varied=full)
+        swept = sweeps.narrow(bool(fields.axis_field(members[0])))
+        yield from _dealt(swept, members, varied=False)
 
 
 def _varied(plain: Iterable[Case]) -> Iterator[Case]:
@@ -156,17 +179,19 @@ def cases(*subjects: Subject, full: bool = False) -> list[Case]:
     if unregistered := [s for s in solvers if type(SOLVERS.get(s.name)) is not s]:
         raise MiopyError(f"{unregistered[0].__name__}: expected a solver that is registered")
     if solvers:
-        served = tuple(base for solver in solvers for base in solver.operators)
-        operators = operators or _subclasses(OPERATORS.values(), served)
+        served = (each for each in OPERATORS.values() if any(s.is_for(each) for s in solvers))
+        operators = operators or list(served)
     elif not subjects:
-        operators = [each for each in OPERATORS.values() if each.__module__.startswith("miopy.")]
+        operators = list(filter(_is_built_in, OPERATORS.values()))
 
-    plain = list(_of_operators(operators))
+    under_test = solvers or [type(solver) for solver in SOLVERS.values() if subjects]
+    plugins = [solver for solver in under_test if not _is_built_in(solver)]
+    plain = list(_of_operators(operators, plugins, full))
     covered = {type(case.problem.operator) for case in plain}
     if not problems and (bare := [each for each in operators if each not in covered]):
         raise MiopyError(f"{bare[0].__name__} takes no generated case: pass some problems of it")
     given = [
-        Case(problem, f"given{index}", "Smoke", offsets=offsets, wave_size=wave)
+        Case(problem, f"given{index}", "Smoke", offsets=offsets, wave_size=wave, is_given=True)
         for index, problem in enumerate(problems)
         for offsets, wave in (((0,), 32), ((1,), 64))
     ]

@@ -5,6 +5,8 @@ import inspect
 import subprocess
 
 _C_TYPES = {ctypes.c_int: "int", ctypes.c_uint: "unsigned", ctypes.c_uint64: "unsigned long"}
+_callbacks = []
+"""The library is never unloaded, so what it calls must outlive whoever loaded it."""
 
 
 def _parameters(method):
@@ -25,10 +27,9 @@ def load(path, methods, around):
     command = ["c++", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
     subprocess.run(command, input=source, text=True, check=True)
     library = ctypes.CDLL(path)
-    library.callbacks = []
     for method in methods:
         prototype = ctypes.CFUNCTYPE(ctypes.c_int, *_parameters(method))
-        library.callbacks.append(prototype(lambda *given, m=method: around(m, given)))
+        _callbacks.append(prototype(lambda *given, m=method: around(m, given)))
         slot = ctypes.c_void_p.in_dll(library, f"behind_{method.__name__}")
-        slot.value = ctypes.cast(library.callbacks[-1], ctypes.c_void_p).value
+        slot.value = ctypes.cast(_callbacks[-1], ctypes.c_void_p).value
     return library

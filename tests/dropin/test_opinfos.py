@@ -68,12 +68,19 @@ def test_samples(name, dtype, device):
     assert compared
 
 
-@pytest.mark.parametrize("name", NAMES)
+WITH_ERROR_INPUTS = [
+    *("hinge_embedding_loss", "huber_loss", "l1_loss"),
+    *("margin_ranking_loss", "soft_margin_loss"),
+]
+"""PyTorch has none for the others. test_like_pytorch.py has mistaken calls of our own."""
+
+
+@pytest.mark.parametrize("name", WITH_ERROR_INPUTS)
 def test_error_inputs(name):
-    infos = opinfos(name)
-    errors = [e for info in infos if info.error_inputs_func for e in info.error_inputs("cpu")]
+    errors = [error for info in opinfos(name) for error in info.error_inputs("cpu")]
+    assert errors
     for error in errors:
         sample = error.sample_input
-        with pytest.raises(error.error_type):
+        with pytest.raises(error.error_type, match=error.error_regex) as raised:
             OURS[name](sample.input, *sample.args, **sample.kwargs)
-    assert infos
+        assert not isinstance(raised.value, miopy.MiopyError)

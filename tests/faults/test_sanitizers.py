@@ -112,10 +112,9 @@ def test_the_sanitizers_catch(defect, report):
     assert any(words in done.stderr for words in report.split("|")), done.stderr
 
 
-def test_another_order_catches_a_removed_barrier(no_solvers, monkeypatch, reorder):
-    monkeypatch.setattr(backends.driver("cpu"), "order", 0)
-    check_planted("no_barrier")
-    reorder()
+@pytest.mark.parametrize("order", range(3))
+def test_a_removed_barrier_is_caught_whichever_order_comes_first(no_solvers, monkeypatch, order):
+    monkeypatch.setattr(backends.driver("cpu"), "order", order)
     check_planted("none")
     with pytest.raises(miopy.VerificationError, match="elements are wrong"):
         check_planted("no_barrier")

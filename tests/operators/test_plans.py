@@ -4,13 +4,14 @@ import dataclasses
 import math
 from collections import defaultdict
 
+import cubin
 import numpy as np
 import pytest
 
 import miopy
 from miopy import Device, TensorDescriptor
 from miopy.plan import KERNELS
-from miopy.runtime import backends, cache
+from miopy.runtime import arguments, backends, cache
 from miopy.runtime.source import assemble
 from miopy.search.immediate import ranked
 from miopy.solvers import SOLVERS
@@ -27,8 +28,12 @@ def launches(problem, device):
     return next(ranked(problem, device))._plan.launches
 
 
+def planned(case, device):
+    return [launch for plan in case.plans(device) for launch in plan.launches]
+
+
 def kernels(case, device):
-    return [launch.kernel for plan in case.plans(device) for launch in plan.launches]
+    return [launch.kernel for launch in planned(case, device)]
 
 
 def random_shapes(count):
@@ -102,7 +107,7 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
         built_in, frozenset({32, 64, "off", "aligned"})
     )
 
-    text = "".join({k.name + str(k.includes): assemble(k, H100, True).text for k in every}.values())
+    text = "".join({text for k in every for _, text in assemble(k, H100, True).headers})
     assert [path.name for path in KERNELS.rglob("*.hip") if str(path) not in text] == []
 
     steps = {(k.source.stem, k.defines.get("PHASE") or k.defines.get("TASK")) for k in every}
@@ -117,21 +122,33 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
     }
 
 
-def compile_all(arch, pairs):
+def assert_nvrtc_builds(launch, arch, aligned):
+    """Code for that arch, which takes the launch's arguments and its block."""
     device = backends.target(arch)
-    for kernel, aligned in pairs:
-        assert cache.compiled(assemble(kernel, device, aligned), device).startswith(b"\x7fELF")
+    code = cache.compiled(assemble(launch.kernel, device, aligned), device)
+    built_for, parameter_bytes, most_threads = cubin.declared(code, launch.kernel.name)
+    assert (built_for, parameter_bytes) == (arch, len(arguments.pack(launch)))
+    assert most_threads == launch.block
 
 
 @pytest.mark.parametrize(
     "arch", ["sm_90", pytest.param("sm_75", marks=full), pytest.param("sm_100", marks=full)]
 )
 def test_every_kernel_file_compiles_with_nvrtc(arch):
-    by_files = {(k.source, *k.includes): k for case in SMOKE for k in kernels(case, H100)}
-    compile_all(arch, [(kernel, index % 2 == 0) for index, kernel in enumerate(by_files.values())])
+    every = [launch for case in SMOKE for launch in planned(case, H100)]
+    by_files = {(each.kernel.source, *each.kernel.includes): each for each in every}
+    entries = {
+        path for path in KERNELS.rglob("*.hip") if "__launch_bounds__(BLOCK" in path.read_text()
+    }
+    assert {source for source, *_ in by_files} == entries
+    for index, launch in enumerate(by_files.values()):
+        assert_nvrtc_builds(launch, arch, aligned=index % 2 == 0)
 
 
 @full
 @pytest.mark.parametrize("case", SMOKE, ids=lambda case: case.name("NVRTC"))
 def test_the_smoke_tier_compiles_with_nvrtc(case):
-    compile_all("sm_90", [(kernel, not any(case.offsets)) for kernel in kernels(case, H100)])
+    every = planned(case, H100)
+    assert every or not any(tensor.size for tensor in case.problem.outputs.values())
+    for launch in every:
+        assert_nvrtc_builds(launch, "sm_90", aligned=not any(case.offsets))

@@ -107,4 +107,6 @@ def test_a_record_of_a_later_version_is_ignored_in_silence(no_solvers):
     (path,) = records()
     path.write_text('{"version": 2}')
     assert miopy.solutions(PROBLEM)[0].time_us is None
-    assert path.exists()
+    found = miopy.find(PROBLEM)
+    assert path.read_text() == '{"version": 2}'
+    assert miopy.solutions(PROBLEM)[0].time_us == found[0].time_us

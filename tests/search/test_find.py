@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import miopy
+from miopy.runtime.cpu import HostCompiler
 from search.toys import PROBLEM, SLOW, SOURCE, assert_solves, names, raises, toy
 
 pytestmark = [pytest.mark.usefixtures("no_solvers"), pytest.mark.filterwarnings("error")]
@@ -162,3 +163,40 @@ def test_with_every_candidate_dropped_the_error_gives_each_reason():
         miopy.find(PROBLEM)
     assert "wrong: output: 48 of 48" in str(error.value)
     assert "picky: it is Tuesday" in str(error.value)
+
+
+@pytest.mark.parametrize("can_store", [True, False])
+def test_a_solver_that_gave_wrong_answers_never_runs_until_find_clears_it(can_store, monkeypatch):
+    if not can_store:
+        monkeypatch.setenv("MIOPY_DB_DIR", str(SOURCE))
+    wrong = toy("wrong", {"bias": 1})
+    saved = chosen().to_json()
+    with pytest.warns(miopy.MiopyWarning), pytest.raises(miopy.NoSolverError):
+        miopy.find(PROBLEM)
+    for run in (
+        assert_solves,
+        lambda: assert_solves(solver="wrong"),
+        lambda: assert_solves(chosen()),
+        lambda: assert_solves(miopy.Solution.from_json(saved)),
+    ):
+        with pytest.raises(miopy.NoSolverError, match="wrong: find dropped it for a wrong answer"):
+            run()
+
+    plan = wrong.plan
+    wrong.plan = lambda self, problem, device, config: plan(self, problem, device, {})
+    miopy.find(PROBLEM)
+    assert_solves()
+
+
+@pytest.mark.parametrize("found_before", [True, False])
+def test_a_broken_compiler_costs_no_record_and_no_solver(found_before, tmp_path, restart):
+    toy("toy", SLOW, {})
+    before = repr(miopy.find(PROBLEM, exhaustive=True) if found_before else [chosen()])
+    with pytest.MonkeyPatch.context() as broken:
+        restart()
+        broken.setenv("MIOPY_CACHE_DIR", str(tmp_path / "cold"))
+        broken.setattr(HostCompiler, "options", ("--no-such-option",))
+        with pytest.warns(miopy.MiopyWarning), pytest.raises(miopy.NoSolverError):
+            miopy.find(PROBLEM, refresh=True)
+    assert repr(miopy.solutions(PROBLEM)) == before
+    assert_solves()

@@ -1,10 +1,12 @@
 """Plugins as they are installed, each in a process of its own."""
 
+import io
 import shlex
 import shutil
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 
 import miopy
 from miopy.runtime import backends, cache
@@ -79,7 +81,11 @@ def test_the_documented_headers_compile(arch):
     except miopy.BackendError as error:
         pytest.skip(str(error))
     kernel = miopy.Kernel(Path(__file__).with_name("headers.hip"), "uses_every_promise")
-    assert cache.compiled(assemble(kernel, device, aligned=False), device).startswith(b"\x7fELF")
+    code = cache.compiled(assemble(kernel, device, aligned=False), device)
+    symbols = ELFFile(io.BytesIO(code)).get_section_by_name(".symtab")
+    (function,) = symbols.get_symbol_by_name(kernel.name)
+    assert function["st_info"]["type"] == "STT_FUNC"
+    assert function["st_size"] > 100
 
 
 @pytest.mark.full

@@ -113,8 +113,6 @@ class Loan:
             raise OperandError(f"expected an array that DLPack can export: {error}") from None
         tensor, flags = _open(self._capsule)
         self._flags = flags.value
-        if (actual := _place(tensor.device_type, tensor.device_id)) != place:
-            raise OperandError(f"expected memory on {place}, as the array says, got it on {actual}")
         shape = tuple(tensor.shape[: tensor.ndim])
         strides = tuple(tensor.strides[: tensor.ndim]) if tensor.strides else dense_strides(shape)
         lanes = f"x{tensor.lanes}" if tensor.lanes != 1 else ""

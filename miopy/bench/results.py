@@ -8,8 +8,10 @@ from pydantic import BaseModel, PositiveFloat, ValidationError
 
 from miopy.bench.traffic import LARGE
 from miopy.errors import MiopyError
+from miopy.runtime import files
 
 OURS = "miopy"
+MAX_BYTES = 256 << 20
 
 
 class Timing(BaseModel):
@@ -86,17 +88,19 @@ class Run(BaseModel):
         """Whether miopy failed nowhere. A peer may."""
         return not any(t.error and who.startswith(OURS) for _, who, t in self.timings())
 
-    def save(self, path: Path) -> None:
-        try:
-            path.write_text(self.model_dump_json(exclude_defaults=True, indent=1), "utf-8")
-        except OSError as error:
-            raise MiopyError(f"cannot write {path}: {error.strerror}") from None
+    @property
+    def is_timed(self) -> bool:
+        return any(timing.time_us for *_, timing in self.timings())
 
 
 def _read(path: Path) -> Run:
     try:
-        return Run.model_validate_json(path.read_text("utf-8-sig"))
-    except (OSError, UnicodeError) as error:
+        return Run.model_validate_json(
+            files.read(path, MAX_BYTES, may_be_pipe=True).decode("utf-8-sig")
+        )
+    except OSError as error:
+        raise MiopyError(f"cannot read {path}: {error.strerror}") from None
+    except UnicodeError as error:
         raise MiopyError(f"cannot read {path}: {error}") from None
     except ValidationError as error:
         first = error.errors()[0]

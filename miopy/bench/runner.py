@@ -16,6 +16,7 @@ from rich.progress import Progress
 from miopy.bench import choice
 from miopy.bench.cases import Case
 from miopy.bench.cold import cold_times
+from miopy.bench.result_file import ResultFile
 from miopy.bench.results import OURS, Measured, Run, Timing
 from miopy.bench.traffic import fewest_bytes
 from miopy.runtime import backends
@@ -80,7 +81,7 @@ class Runner:
     progress: Progress
     tuned: bool = False
     jobs: int = 1
-    path: Path | None = None
+    file: ResultFile | None = None
 
     def run(self, cases: Sequence[Case], host: Sequence[str], cold: Sequence[str]) -> Run:
         """`host` and `cold` name the operators for those two suites."""
@@ -92,7 +93,7 @@ class Runner:
             versions=_versions(self.handle),
             tuned=self.tuned,
         )
-        self._save(run)  # a path that cannot be written shows before the work
+        self._save(run)
         if cases:
             with _clock_for(self.handle) as clock:
                 self._measure_all(cases, clock, run)
@@ -105,8 +106,8 @@ class Runner:
         return run
 
     def _save(self, run: Run) -> None:
-        if self.path:
-            run.save(self.path)
+        if self.file:
+            self.file.save(run)
 
     def _time_host(self, ops: Sequence[str], run: Run) -> None:
         with _clock_for(self.handle) as clock:  # left at once: models run on the default stream

@@ -1,18 +1,33 @@
 """The command line."""
 
+import functools
+import itertools
 import warnings
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 from pydantic import ValidationError
+from typer.core import TyperCommand
 
 import miopy
 from miopy import settings
 from miopy.driver import ahead, arguments, bench, caches, machine, run, tuning
 from miopy.driver.console import complain
-from miopy.driver.words import explain
+from miopy.driver.words import expect_value, explain
 from miopy.errors import MiopyError
+
+
+class _Command(TyperCommand):
+    def parse_args(self, context: Any, words: list[str]) -> list[str]:
+        """Left to typer, an option whose value is missing would take the next option for it."""
+        options = (each for each in self.params if not getattr(each, "is_flag", True))
+        flags = {flag for option in options for flag in option.opts}
+        for word, following in itertools.pairwise(words):
+            if word in flags:
+                expect_value(word, following)
+        return super().parse_args(context, words)
+
 
 app = typer.Typer(
     add_completion=False,
@@ -21,15 +36,16 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 100},
 )
-app.command(**arguments.PASSES_WORDS)(run.run)
-app.command(**arguments.PASSES_WORDS)(tuning.find)
-app.command()(bench.bench)
-app.command()(tuning.tune)
-app.command()(ahead.compile)
-app.command("cache")(caches.show_or_clear)
-app.command(**arguments.PASSES_WORDS)(run.driver)
-app.command()(machine.info)
-app.command()(machine.selftest)
+_command = functools.partial(app.command, cls=_Command)
+_command(**arguments.PASSES_WORDS)(run.run)
+_command(**arguments.PASSES_WORDS)(tuning.find)
+_command()(bench.bench)
+_command()(tuning.tune)
+_command()(ahead.compile)
+_command("cache")(caches.show_or_clear)
+_command(**arguments.PASSES_WORDS)(run.driver)
+_command()(machine.info)
+_command()(machine.selftest)
 
 
 def _show_version(asked: bool) -> None:

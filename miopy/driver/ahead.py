@@ -6,7 +6,7 @@ import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
-from contextlib import closing, suppress
+from contextlib import closing
 from pathlib import Path
 from typing import Annotated, NamedTuple
 
@@ -48,8 +48,7 @@ def _tuned_configs() -> _Tuned:
     """The database's configs by tuning key and solver, on whichever device they were found."""
     tuned: _Tuned = {}
     for path in sorted(settings.database_dir().glob("*/*.json")):
-        with suppress(OSError, ValueError):  # `execute` would not use that record either
-            record = database.Record.model_validate_json(path.read_bytes())
+        if record := database.usable(path):
             key = json.dumps(record.problem, sort_keys=True)
             tuned.setdefault((key, record.solver), []).append(record.config)
     return tuned

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from contextlib import nullcontext
 from importlib import util
 from pathlib import Path
 from typing import Annotated, Any
@@ -13,11 +14,14 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from miopy import dtypes
 from miopy.bench import cases, report, results
 from miopy.bench.cases import Case
+from miopy.bench.result_file import ResultFile
 from miopy.bench.runner import Runner
 from miopy.driver import workload
 from miopy.driver.console import print_table
+from miopy.driver.destinations import expect_replaceable
 from miopy.errors import MiopyError
 from miopy.problems import OPERATORS
+from miopy.runtime import files
 from miopy.runtime.handle import Handle
 from miopy.search import registry
 
@@ -103,8 +107,11 @@ def bench(
         raise MiopyError('--plot needs matplotlib: install the extra "miopy[plot]"')
     if load and (file or json):
         raise MiopyError("--load measures nothing, so it takes no workload and no --json")
-    if json and file and json.resolve() == file.resolve():
-        raise MiopyError(f"--json: expected a file other than the workload, got {json}")
+    others = [("the workload", file)] if file else [("one to --load", each) for each in load or ()]
+    for option, path in (("--json", json), ("--plot", plot)):
+        if path:
+            expect_replaceable(option, path, others)
+            others.append((f"that of {option}", path))
 
     def wanted(case: Case | results.Measured) -> bool:
         filters = ((ops, case.op), (directions, case.direction), (kinds, case.dtype))
@@ -134,15 +141,19 @@ def bench(
         rivals = rivals or list(_PEERS[: 1 if handle.backend == "cpu" else 2])
         jobs = jobs or min(len(os.sched_getaffinity(0)), _MAX_JOBS)
         columns = *Progress.get_default_columns()[:2], MofNCompleteColumn(), TimeElapsedColumn()
-        with Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress:
+        with (
+            ResultFile(json) if json else nullcontext() as saved,
+            Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress,
+        ):
             named = [peer for peer in rivals if peer != "none"]
-            run = Runner(handle, named, progress, tuned, jobs, json).run(chosen, host, cold)
+            run = Runner(handle, named, progress, tuned, jobs, saved).run(chosen, host, cold)
     _show(run, verbose, markdown)
     if plot:
         from miopy.bench.chart import draw
 
-        draw(run, plot)
+        with files.replacing(plot) as draft:
+            draw(run, draft)
     if not run.passed:
         raise typer.Exit(1)
-    if not any(timing.time_us for *_, timing in run.timings()):
+    if not run.is_timed:
         raise MiopyError("nothing was timed")

@@ -5,11 +5,13 @@ import time
 from pathlib import Path
 from typing import Annotated
 
+import numpy as np
 import typer
 
 from miopy.bench.traffic import fewest_bytes
 from miopy.driver import arguments, miopen, npy, options
-from miopy.driver.console import config_text, device_text
+from miopy.driver.console import config_text, counted, device_text
+from miopy.dtypes import Array
 from miopy.problems import Problem
 from miopy.problems.command import command_line
 from miopy.runtime.handle import Handle
@@ -32,12 +34,30 @@ def _print(title: str, text: str) -> None:
     print(f"{title:<11}{text}", flush=True)
 
 
+def _operands(
+    problem: Problem, given: dict[str, Array], seed: int
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """All the data; and by their files' names, the random operands among a user's own."""
+    operands = samples.sample(problem, seed)
+    if given and "grad_output" in operands and not operands["grad_output"].shape:
+        given = {"grad_output": np.ones(())} | given  # the loss's own gradient
+    npy.replace(operands, given)
+    drawn = {
+        f"{name}_before" if name in problem.outputs else name: array
+        for name, array in operands.items()
+        if given and name not in given
+    }
+    return operands, drawn
+
+
 def _verify(trial: Trial, solution: Solution, wanted: bool) -> None:
-    if wanted:
-        trial.verify(solution)
-    else:
+    if not wanted:
         trial.run(solution)
-    _print("verified", "yes, against the float64 reference" if wanted else "no")
+        return _print("verified", "no")
+    trial.verify(solution)
+    nans = sum(np.count_nonzero(np.isnan(answer.value)) for answer in trial.answers().values())
+    caveat = f", which is NaN in {counted(int(nans), 'element')}" if nans else ""
+    _print("verified", f"yes, against the float64 reference{caveat}")
 
 
 def _time(trial: Trial, solution: Solution, measurements: int = 1) -> None:
@@ -67,15 +87,19 @@ def run(
     """Run one problem, verify it and time it."""
     if help:
         arguments.show_problem_help(context, words)
-    arrays = npy.load(data or ())
+    paths = npy.paths_of(data or ())
+    arrays = {name: npy.load(path) for name, path in paths.items()}
     problem = options.parse(words or (), {name: npy.layout_of(a) for name, a in arrays.items()})
-    operands = samples.sample(problem, seed)
-    npy.replace(operands, arrays)
+    operands, drawn = _operands(problem, arrays, seed)
+    if results:
+        npy.expect_room(results, problem.outputs, drawn, paths)
     handle = Handle(backend, device)
     solution = _choose(problem, handle, solver)
-    with Trial(problem, handle, operands) as trial:
+    if drawn:
+        _print("random", ", ".join(drawn))
+    with Trial(problem, handle, operands, is_given=bool(arrays)) as trial:
         if results:  # first, since wrong ones are the most worth a look
-            npy.save(results, trial.run(solution))
+            npy.save(results, trial.run(solution) | drawn)
         _verify(trial, solution, verify)
         _time(trial, solution)
 

@@ -8,11 +8,18 @@ from miopy import settings
 from miopy.driver import ahead, arguments, options, workload
 from miopy.driver.console import complain, config_text, counted, device_text, print_table
 from miopy.errors import MiopyError
+from miopy.problems import Problem
 from miopy.problems.command import command_line
 from miopy.runtime import cache
 from miopy.runtime.handle import Handle
 from miopy.search import registry
+from miopy.search.database import Records
 from miopy.search.find import find as find_solutions
+
+
+def _expect_stored(problem: Problem, handle: Handle) -> None:
+    if Records(problem, handle.properties).unwritten:
+        raise MiopyError(f"the results could not be stored in {settings.database_dir()}")
 
 
 def find(
@@ -52,7 +59,7 @@ def find(
         header=("rank", "solver", "time (us)", "workspace", "config"),
     )
 
-    applicable, reasons = registry.survey(problem, handle.properties)
+    applicable, reasons, _ = registry.survey(problem, handle.properties)
     tried = registry.candidates(problem, handle.properties, solver)
     for each in applicable:
         if each not in tried:
@@ -64,6 +71,7 @@ def find(
     if reasons:
         print()
         print_table(reasons.items(), header=("declined", "why"))
+    _expect_stored(problem, handle)
 
 
 def tune(
@@ -84,6 +92,7 @@ def tune(
         print(f"[{number}/{len(problems)}] {command_line(problem)}", flush=True)
         try:
             best = find_solutions(problem, handle=handle, exhaustive=exhaustive, refresh=refresh)[0]
+            _expect_stored(problem, handle)
             # Timing needs the aligned variant only, and a stored result needs neither.
             for variant in ahead.variants(best._plan, handle.properties):
                 cache.compiled(variant.source, variant.device)

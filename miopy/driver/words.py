@@ -10,6 +10,13 @@ from pydantic import ValidationError
 from miopy.errors import MiopyError
 
 
+def expect_value(flag: str, word: str | None) -> str:
+    """The word after an option, unless that is another option, long or short."""
+    if word is None or re.match(r"--|-[A-Za-z]$", word):
+        raise MiopyError(f"{flag}: expected a value after it")
+    return word
+
+
 def values_of(
     words: Iterable[str], spellings: Mapping[str, str], switches: Collection[str] = ()
 ) -> dict[str, str]:
@@ -29,9 +36,7 @@ def values_of(
             raise MiopyError(f"no such option: {flag!r}; {hint}")
         name = spellings[flag]
         if not equals:
-            value = "true" if name in switches else next(rest, "--")
-            if value.startswith("--"):
-                raise MiopyError(f"{flag}: expected a value after it")
+            value = "true" if name in switches else expect_value(flag, next(rest, None))
         if values.setdefault(name, value) != value:
             raise MiopyError(f"{flag}: given twice, as {values[name]!r} and {value!r}")
     return values

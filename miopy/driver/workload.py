@@ -1,5 +1,6 @@
 """Workload files: the `miopy run` and MIOpenDriver commands among the lines of any log."""
 
+import errno
 import io
 import re
 import shlex
@@ -10,8 +11,10 @@ from typing import NamedTuple
 
 from miopy.driver import miopen, options
 from miopy.driver.console import counted
+from miopy.driver.words import expect_value
 from miopy.errors import MiopyError
 from miopy.problems import Problem
+from miopy.runtime import files
 
 FORMAT_VERSION = 1
 """That of a file with no `# miopy workload N` line, such as a raw log."""
@@ -24,10 +27,9 @@ _VERSION = re.compile(r"#\s*miopy\s+workload\s+([0-9]+)\s*", re.IGNORECASE)
 _PROGRAM = re.compile(r"(?:(miopy\s+run)|miopy\s+driver|MIOpenDriver(?:\.exe)?)(?:\s|$)", re.I)
 _COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # These say how to run a problem, not which, and map to whether a value follows.
-_HOW_TO_RUN = dict.fromkeys(("--backend", "--device", "--solver", "--seed", "--results"), True) | {
-    "--verify": False,
-    "--no-verify": False,
-}
+_HOW_TO_DRIVE = dict.fromkeys(("--backend", "--device", "--solver"), True)
+_HOW_TO_RUN = _HOW_TO_DRIVE | {"--seed": True, "--results": True}
+_HOW_TO_RUN |= {"--verify": False, "--no-verify": False}
 
 
 class Workload(NamedTuple):
@@ -50,28 +52,24 @@ class _Command(NamedTuple):
             rest = iter(shlex.split(self.text, comments=True))
         except ValueError:
             raise MiopyError("a quotation is not closed") from None
+        ignored = _HOW_TO_DRIVE if self.is_miopen else _HOW_TO_RUN
         for word in rest:
             flag = word.partition("=")[0]
             if flag == "--data":
                 raise MiopyError("--data: a workload reads no arrays; give shapes and dtypes")
-            if flag not in _HOW_TO_RUN:
+            if flag not in ignored:
                 yield word
-            elif _HOW_TO_RUN[flag] and flag == word:
-                next(rest, None)
+            elif ignored[flag] and flag == word:
+                expect_value(flag, next(rest, None))
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, numbered as by grep: a progress bar's CR starts no new one."""
-    too_large = MiopyError(f"{path}: expected at most {MAX_BYTES >> 20} MiB; filter it with grep")
     try:
-        if path.stat().st_size > MAX_BYTES:
-            raise too_large
-        with path.open("rb") as file:
-            content = file.read(MAX_BYTES + 1)  # a pipe has no size
+        content = files.read(path, MAX_BYTES, may_be_pipe=True)
     except OSError as error:
-        raise MiopyError(f"{path}: {error.strerror}") from None
-    if len(content) > MAX_BYTES:
-        raise too_large
+        advice = "; filter it with grep" if error.errno == errno.EFBIG else ""
+        raise MiopyError(f"{path}: {error.strerror}{advice}") from None
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace", newline="\n")
     for number, line in enumerate(text, 1):
         for piece in _COLOUR.sub("", line).split("\r"):

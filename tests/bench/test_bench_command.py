@@ -39,7 +39,8 @@ def stored(path, *times, device="A card", label="case"):
         )
         for index, each in enumerate(times)
     ]
-    Run(version=1, device=device, backend="cuda", ceiling_gb_s=1000, cases=cases).save(path)
+    run = Run(version=1, device=device, backend="cuda", ceiling_gb_s=1000, cases=cases)
+    path.write_text(run.model_dump_json(exclude_defaults=True, indent=1))
     return path
 
 

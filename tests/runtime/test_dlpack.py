@@ -70,21 +70,18 @@ def test_a_producer_that_starts_to_copy_is_noticed():
 
 
 def words_of(capsule):
-    """The major version is at 0, the flags at 6 and the device's type at 10."""
+    """The major version is at 0, and the flags at 6."""
     pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     address = pointer(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor_versioned")
-    return (ctypes.c_uint32 * 11).from_address(address)
+    return (ctypes.c_uint32 * 7).from_address(address)
 
 
-@pytest.mark.parametrize(
-    ("word", "message"), [(0, "expected DLPack version 1, got 2"), (10, "got it on cuda:0")]
-)
-def test_a_capsule_of_another_version_or_device_is_refused(word, message):
+def test_a_capsule_of_another_major_version_is_refused():
     def export(**options):
-        words_of(capsule := X.__dlpack__(**options))[word] = 2
+        words_of(capsule := X.__dlpack__(**options))[0] = 2
         return capsule
 
-    with pytest.raises(miopy.OperandError, match=f"^input: .*{message}"):
+    with pytest.raises(miopy.OperandError, match=r"^input: expected DLPack version 1, got 2"):
         miopy.functional.softmax(Producer(export), 1)
 
 

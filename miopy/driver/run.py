@@ -21,9 +21,11 @@ from miopy.search.solution import Solution
 from miopy.search.trial import Trial
 
 
-def _choose(problem: Problem, handle: Handle, solver: str | None) -> Solution:
+def _choose(problem: Problem, handle: Handle, solver: str | None, verifies: bool) -> Solution:
     """What `execute` would take, which is printed before anything can fail on the device."""
     solution = next(ranked(problem, handle.properties, handle, solver))
+    if not verifies:
+        solution._expect_sound()
     _print("problem", command_line(problem))
     _print("backend", device_text(handle))
     _print("solver", f"{solution.solver} {config_text(solution.config)}".strip())
@@ -94,7 +96,7 @@ def run(
     if results:
         npy.expect_room(results, problem.outputs, drawn, paths)
     handle = Handle(backend, device)
-    solution = _choose(problem, handle, solver)
+    solution = _choose(problem, handle, solver, verify)
     if drawn:
         _print("random", ", ".join(drawn))
     with Trial(problem, handle, operands, is_given=bool(arrays)) as trial:
@@ -123,7 +125,7 @@ def driver(
     for index, problem in enumerate(command.problems):
         if index:
             print()
-        solution = _choose(problem, handle, solver)
+        solution = _choose(problem, handle, solver, command.verify)
         with Trial(problem, handle) as trial:
             _verify(trial, solution, command.verify)
             if command.time:

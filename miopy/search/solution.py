@@ -109,11 +109,14 @@ class Solution:
         layouts = {name: tensor.layout for name, tensor in self.problem.operands.items()}
         return Invoker(context, self._on(context.device)._plan, layouts)
 
-    def _bind(self, arrays: Arrays, at: placement.Placement) -> Call:
-        here = self._on(at.handle.properties)
-        if here._is_wrong:
+    def _expect_sound(self) -> None:
+        if self._is_wrong:
             reason = "find dropped it for a wrong answer; once it is mended, run find again"
             raise registry.no_solver(self.problem, {self.solver: reason})
+
+    def _bind(self, arrays: Arrays, at: placement.Placement) -> Call:
+        here = self._on(at.handle.properties)
+        here._expect_sound()
         return Call(self.problem, self.solver, here._invoker(at.handle._context), arrays, at)
 
 

@@ -138,7 +138,9 @@ def test_every_kernel_file_compiles_with_nvrtc(arch):
     every = [launch for case in SMOKE for launch in planned(case, H100)]
     by_files = {(each.kernel.source, *each.kernel.includes): each for each in every}
     entries = {
-        path for path in KERNELS.rglob("*.hip") if "__launch_bounds__(BLOCK" in path.read_text()
+        path
+        for path in KERNELS.rglob("*.hip")
+        if 'extern "C" __global__' in (text := path.read_text()) and "#pragma once" not in text
     }
     assert {source for source, *_ in by_files} == entries
     for index, launch in enumerate(by_files.values()):

@@ -156,6 +156,9 @@ def test_find_and_run_see_a_write_past_the_output(norms, capsys):
     assert "verified" not in out
     with pytest.warns(miopy.MiopyWarning), pytest.raises(miopy.NoSolverError, match=written):
         miopy.find(RowNorm(input=MATRIX, dim=1))
+    with pytest.raises(SystemExit, match="1"):
+        main(["run", "row_norm", "--shape", "5x40", "--dim", "1", "--no-verify"])
+    assert "find dropped it" in capsys.readouterr().err
 
 
 @pytest.fixture

@@ -91,13 +91,13 @@ def _place(device_type: int, device_id: int) -> Place:
     return HOST if _BACKENDS[device_type] == "host" else Place(_BACKENDS[device_type], device_id)
 
 
-def _export(array: Any, stream: int | None) -> object:
+def _export(array: Any, **stream: int) -> object:
     try:
-        return array.__dlpack__(stream=stream, max_version=_VERSION, copy=False)
+        return array.__dlpack__(**stream, max_version=_VERSION, copy=False)
     except TypeError:  # the protocol's way to learn that a producer predates version 1
-        return array.__dlpack__(stream=stream)
+        return array.__dlpack__(**stream)
     except BufferError:  # it may have only a copy to give, which serves as an input
-        return array.__dlpack__(stream=stream, max_version=_VERSION)
+        return array.__dlpack__(**stream, max_version=_VERSION)
 
 
 class Loan:
@@ -107,8 +107,8 @@ class Loan:
         self._again = array, stream
         place = _place(*array.__dlpack_device__())
         try:
-            told = None if place == HOST else stream or _DEFAULT_STREAMS[place.backend]
-            self._capsule = _export(array, told)
+            told = {} if place == HOST else {"stream": stream or _DEFAULT_STREAMS[place.backend]}
+            self._capsule = _export(array, **told)
         except BufferError as error:
             raise OperandError(f"expected an array that DLPack can export: {error}") from None
         tensor, flags = _open(self._capsule)

@@ -53,7 +53,7 @@ class Library(ABC):
 
     @abstractmethod
     def signature(self, array: Any) -> Hashable:
-        """All of `view` but the pointer, in whatever form is quickest to get."""
+        """All but the pointer that a call depends on, in whatever form is quickest to get."""
 
     def guard(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
         """If there is one, a quick test that never passes arrays of other signatures than these."""
@@ -66,8 +66,8 @@ class Library(ABC):
         """Whether the library would now record a use of the array, to differentiate it."""
         return False
 
-    def before_launch(self, used: Sequence[str], written: Sequence[str]) -> Hook | None:
-        """What the library must check or be told, at each call, of the arrays of these names."""
+    def before_launch(self, example: Mapping[str, Any], written: Sequence[str]) -> Hook | None:
+        """What the library must check or be told, at each call, of arrays like `example`'s."""
         return None
 
     def stream(self, place: Place) -> Callable[[], int]:

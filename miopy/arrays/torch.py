@@ -43,11 +43,18 @@ class Torch(Library):
             raise OperandError(f"expected a tensor with memory of its own: {error}") from None
 
     def signature(self, array: Any) -> Hashable:
-        return array.shape, array.stride(), array.dtype, array.device, array.is_neg()
+        return (
+            array.shape,
+            array.stride(),
+            array.dtype,
+            array.device,
+            array.is_neg(),
+            array.requires_grad,
+        )
 
     def guard(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
-        # torch.compile's own check, in C++, of type, dtype, device, dispatch keys, shape and
-        # strides. It is private to PyTorch, so `signature` serves wherever it is missing.
+        # torch.compile's own check, in C++, of type, dtype, device, dispatch keys, shape, strides
+        # and requires_grad. It is private to PyTorch, so `signature` serves wherever it is missing.
         try:
             guards = self._torch._C._dynamo.guards.TensorGuards(
                 *arrays,
@@ -65,17 +72,16 @@ class Torch(Library):
     def needs_gradient(self, array: Any) -> bool:
         return bool(array.requires_grad and self._torch.is_grad_enabled())
 
-    def before_launch(self, used: Sequence[str], written: Sequence[str]) -> Hook | None:
+    def before_launch(self, example: Mapping[str, Any], written: Sequence[str]) -> Hook | None:
+        used, tracked = list(example), [name for name, t in example.items() if t.requires_grad]
         records, forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
         count_write = self._torch._C._increment_version
 
         def hook(arrays: Mapping[str, Any]) -> None:
-            if records():
-                for name in used:
-                    if arrays[name].requires_grad:
-                        raise OperandError(
-                            f"{name}: got a tensor that requires grad. {_OUTSIDE_AUTOGRAD}"
-                        )
+            if tracked and records():
+                raise OperandError(
+                    f"{tracked[0]}: got a tensor that requires grad. {_OUTSIDE_AUTOGRAD}"
+                )
             if forward_ad._current_level >= 0:
                 for name in used:
                     if forward_ad.unpack_dual(arrays[name]).tangent is not None:

@@ -80,7 +80,7 @@ class Call:
         self._pointers = [(name, each.pointer) for name, each in libraries.items()]
         self._borrowed = [name for name, each in libraries.items() if isinstance(each, DLPack)]
         self._written = [name for name in (*self._outputs, WORKSPACE) if name in example]
-        self._hooks = self._hooks_of({name: libraries[name] for name in example})
+        self._hooks = self._hooks_of(example)
         # Plain tuples unpack faster than named ones, and a bound method is called faster.
         self._hazards = [(*h,) for h in overlap.hazards(problem, self._layouts, example)]
         self._launch = invoker.__call__
@@ -127,12 +127,15 @@ class Call:
             raise OperandError(f"workspace: expected {needed} contiguous bytes, got {layout}")
         return layout
 
-    def _hooks_of(self, libraries: Mapping[str, Library]) -> list[Hook]:
-        hooks = []
-        for library in dict.fromkeys(libraries.values()):
-            used = [name for name, each in libraries.items() if each is library]
-            hooks.append(library.before_launch(used, [n for n in used if n in self._written]))
-        return [hook for hook in hooks if hook]
+    def _hooks_of(self, example: Arrays) -> list[Hook]:
+        grouped: dict[Library, Arrays] = {}
+        for name, array in example.items():
+            grouped.setdefault(LIBRARIES[type(array)], {})[name] = array
+        hooks = (
+            library.before_launch(arrays, [name for name in self._written if name in arrays])
+            for library, arrays in grouped.items()
+        )
+        return list(filter(None, hooks))
 
     def _borrow(self, arrays: Arrays) -> dict[str, Loan]:
         stream, loans = self.stream(), {}

@@ -34,7 +34,7 @@ def _allocator(tensor: TensorDescriptor, device: torch.device) -> Callable[[], T
 
 def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Launch]:
     names = list(problem.inputs)
-    call = immediate.bind(problem, {name: example[name] for name in names})
+    call = immediate.bind(problem, {name: example[name].detach() for name in names})
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
         detached = map(Tensor.detach, inputs)  # their gradients are the caller's business

@@ -55,7 +55,7 @@ class PointwiseLoss(Loss):
     @classmethod
     def formula_mismatch(cls) -> str | None:
         """Why `formula` cannot be taken to compute this class's reference, if so."""
-        for name in ("value", "derivatives", "reference", "reference_backward"):
+        for name in ("value", "derivatives", "differentiable", "reference", "reference_backward"):
             if _depth(cls, name) < _depth(cls, "formula"):
                 return f"{cls.__name__} has its own {name}, but not its own formula"
         return None

@@ -108,6 +108,14 @@ def test_a_new_reference_needs_a_formula_of_its_own():
         results(Ten)
 
 
+def test_other_gradients_need_a_formula_that_has_them(scaled):
+    swapped = type("Swapped", (miopy.MSELoss,), {"differentiable": ("target", "input")})
+    with pytest.raises(miopy.NoSolverError, match="its own differentiable"):
+        results(swapped)
+    with pytest.raises(miopy.CompileError, match="one derivative for each name"):
+        results(scaled(1, differentiable=("input",)))
+
+
 @pytest.mark.filterwarnings("ignore:.* is not registered")
 @pytest.mark.parametrize("members", [{}, {"op": "ten"}, {"op": "mse_loss"}], ids="abc")
 def test_what_is_stored_loads_as_the_class_that_it_was(scaled, members):

@@ -1,8 +1,8 @@
 // What the pointwise kernels do to one element, given a `struct Loss`.
 //
-// Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; ARITY and PARAMETERS, the counts of the
-// loss's operands and scalars; MEMBERS, which makes a Loss of `scalars`; SLOPE_SIGNS; and TOTAL,
-// the type of a reduced loss or void.
+// Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; ARITY, GRADIENTS and PARAMETERS, the
+// counts of the loss's operands, derivatives and scalars; MEMBERS, which makes a Loss of `scalars`;
+// SLOPE_SIGNS; and TOTAL, the type of a reduced loss or void.
 #pragma once
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
@@ -122,9 +122,11 @@ struct Elements {
       y[1] = spread<ARITY>(x, slopes).by[0];
     } else if constexpr (Task::TASK == Task::backward) {
       const auto derivatives = spread<ARITY>(x, slopes);
+      static_assert(
+          Task::TASK != Task::backward || sizeof(derivatives.by) == GRADIENTS * sizeof(float),
+          "expected one derivative for each name in `differentiable`");
       MIOPY_UNROLL
-      for (int k = 0; k < int(sizeof(derivatives) / sizeof(float)); ++k)
-        y[k] = chain(derivatives.by[k]);
+      for (int k = 0; k < GRADIENTS; ++k) y[k] = chain(derivatives.by[k]);
     } else if constexpr (Task::TASK == Task::from_slope) {
       constexpr float signs[results] = {SLOPE_SIGNS};
       MIOPY_UNROLL

@@ -142,6 +142,7 @@ class Elements:
                 "INPUTS": ", ".join(types[: len(self.inputs)]),
                 "OUTPUTS": ", ".join(types[len(self.inputs) :]),
                 "ARITY": len(loss.arguments),
+                "GRADIENTS": len(loss.differentiable),
                 "PARAMETERS": len(parameters),
                 "MEMBERS": ", ".join(members),
                 "SLOPE_SIGNS": ", ".join(map(str, loss.slope_signs)),

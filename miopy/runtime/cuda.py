@@ -49,7 +49,7 @@ class CudaDriver(GpuDriver):
 
     def __init__(self) -> None:
         super().__init__(driver)
-        self._contexts: dict[int, Any] = {}
+        self._contexts: dict[int, int] = {}
 
     def _open(self) -> ctypes.CDLL:
         return ctypes.CDLL("libcuda.so.1")
@@ -73,16 +73,17 @@ class CudaDriver(GpuDriver):
     def _activate(self, device: int) -> Iterator[None]:
         # The primary context is the one that the runtime API, and so every array library, uses.
         if device not in self._contexts:
-            self._contexts[device] = self._call("DevicePrimaryCtxRetain", device)
-        self._call("CtxPushCurrent", self._contexts[device])
+            self._contexts[device] = int(self._call("DevicePrimaryCtxRetain", device))
+        self._call("CtxPushCurrent", driver.CUcontext(self._contexts[device]))
         try:
             yield
         finally:
             self._call("CtxPopCurrent")
 
     def is_current(self, device: int) -> bool:
-        status, current = driver.cuCtxGetDevice()
-        return not status and int(current) == device
+        # cuCtxGetDevice fails where no context is current, which compute-sanitizer reports.
+        status, current = driver.cuCtxGetCurrent()
+        return not status and int(current) == self._contexts.get(device)
 
     def _wrap_stream(self, stream: int) -> Any:
         return driver.CUstream(stream)

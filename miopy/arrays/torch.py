@@ -1,5 +1,6 @@
 """PyTorch tensors."""
 
+import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
@@ -12,6 +13,10 @@ _OUTSIDE_AUTOGRAD = (
     "This call is outside autograd, so its term would drop out of the derivative. Pass "
     "tensor.detach(), or for gradients use the drop-in, miopy.torch.functional"
 )
+_UNTRACEABLE = (
+    "expected a call outside {}, which would leave it out of the trace: "
+    "use the drop-in, miopy.torch.functional"
+)
 
 
 class Torch(Library):
@@ -23,10 +28,7 @@ class Torch(Library):
         if array.layout != self._torch.strided or array.is_nested:
             raise OperandError(f"expected a dense tensor, got a nested or {array.layout} one")
         if self._torch.jit.is_tracing():
-            raise OperandError(
-                "expected a call outside torch.jit.trace, which would leave it out of the trace: "
-                "use the drop-in, miopy.torch.functional"
-            )
+            raise OperandError(_UNTRACEABLE.format("torch.jit.trace"))
         if array.is_neg():
             raise OperandError("expected a plain tensor, got a negated view: call resolve_neg()")
         if array.is_cuda:
@@ -75,7 +77,7 @@ class Torch(Library):
     def before_launch(self, example: Mapping[str, Any], written: Sequence[str]) -> Hook | None:
         used, tracked = list(example), [name for name, t in example.items() if t.requires_grad]
         records, forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
-        count_write = self._torch._C._increment_version
+        count_write, modes = self._torch._C._increment_version, self._torch.utils._python_dispatch
 
         def hook(arrays: Mapping[str, Any]) -> None:
             if tracked and records():
@@ -88,6 +90,10 @@ class Torch(Library):
                         raise OperandError(
                             f"{name}: got a tensor with a tangent. {_OUTSIDE_AUTOGRAD}"
                         )
+            if modes._is_in_torch_dispatch_mode:
+                tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
+                if tracer and tracer.get_proxy_mode():
+                    raise OperandError(_UNTRACEABLE.format("make_fx"))
             for name in written:  # so that a backward that saved the old values raises
                 count_write((arrays[name],))
 

@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.flop_counter import FlopCounterMode
 
 import miopy
 import miopy.functional
@@ -55,6 +57,17 @@ def test_a_trace_that_would_miss_the_call_is_refused(mse):
     mse(torch.ones(3), ZEROS)
     with pytest.raises(miopy.OperandError, match=r"torch\.jit\.trace"):
         torch.jit.trace(mse, (torch.ones(3), ZEROS))
+
+
+@pytest.mark.parametrize("pre_dispatch", [False, True])
+def test_so_is_make_fx_which_records_the_drop_in(mse, device, pre_dispatch):
+    ones, zeros = torch.ones(3, device=device), ZEROS.to(device)
+    with FlopCounterMode(display=False):  # a mode that records no graph
+        assert mse(ones, zeros) == 3
+    with pytest.raises(miopy.OperandError, match="make_fx"):
+        make_fx(mse, pre_dispatch=pre_dispatch)(ones, zeros)
+    graph = make_fx(lambda x, y: miopy.torch.functional.mse_loss(x, y))(ones, zeros)
+    assert graph(2 * ones, zeros) == 4
 
 
 def test_an_output_that_requires_grad_is_refused_and_left_alone():

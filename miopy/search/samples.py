@@ -1,7 +1,6 @@
 """Seeded data for a problem, and the check of its results against the reference."""
 
 from collections.abc import Callable, Mapping
-from typing import Any
 
 import numpy as np
 
@@ -11,7 +10,7 @@ from miopy.errors import VerificationError
 from miopy.layout import Layout
 from miopy.problems import Problem, TensorDescriptor
 from miopy.reference import answer
-from miopy.reference.answer import Answer
+from miopy.reference.answer import Answer, as_float32
 
 SAVED = "saved"
 Execute = Callable[..., Mapping[str, Array]]
@@ -78,8 +77,8 @@ def expect_decisive(
         if not np.all(~telling) and (is_given or np.all(telling | np.isinf(value))):
             continue
         operator = problem.operator
-        scalars: list[Any] = [np.float32(v) for _, v in operator if isinstance(v, float)]
-        is_finite = all(np.all(np.isfinite(each)) for each in (*scalars, *arrays.values()))
+        scalars = np.array([as_float32(v) for _, v in operator if isinstance(v, float)])
+        is_finite = all(np.all(np.isfinite(each)) for each in (scalars, *arrays.values()))
         if is_finite and not operator.is_undefined(arrays):
             remedy = "give data" if is_given else f"have {type(operator).__name__}.sample() draw"
             raise VerificationError(

@@ -41,7 +41,7 @@ class PointwiseSolver(Solver):
 
     operators = (PointwiseLoss,)
 
-    def obstacle(self, work: "Elements | None") -> str | None:
+    def obstacle(self, problem: Problem) -> str | None:
         return None
 
     def declines(self, problem: Problem, device: Device) -> str | None:
@@ -50,7 +50,7 @@ class PointwiseSolver(Solver):
             is_whole = isinstance(value, int) and abs(value) <= _MAX_WHOLE
             if not (is_whole or isinstance(value, float)):
                 return f"{name} is {value!r}, and a formula takes floats, and integers up to 2^24"
-        return loss.formula_mismatch() or self.obstacle(split_work(problem)[0])
+        return loss.formula_mismatch() or self.obstacle(problem)
 
 
 class Operand(NamedTuple):

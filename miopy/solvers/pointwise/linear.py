@@ -73,7 +73,8 @@ class PointwiseVector(PointwiseSolver):
 
     name = "pointwise.vector"
 
-    def obstacle(self, work: Elements | None) -> str | None:
+    def obstacle(self, problem: Problem) -> str | None:
+        work, _ = split_work(problem)
         if work is None:
             return "every gradient is summed back"
         inner, vector = work.dims[0], work.vector

@@ -28,7 +28,8 @@ def _tiled(problem: Problem) -> tuple[Elements, Dim]:
 class PointwiseTransposed(PointwiseSolver):
     name = "pointwise.transposed"
 
-    def obstacle(self, work: Elements | None) -> str | None:
+    def obstacle(self, problem: Problem) -> str | None:
+        work, _ = split_work(problem)
         if work is None or _crossed_dim(work) is None:
             return "no operand is transposed against the others"
         return None

@@ -1,5 +1,6 @@
 """MIOpen's problem/solver architecture, in Python: losses and softmax at the memory limit."""
 
+from miopy.accuracy import Answer
 from miopy.errors import (
     BackendError,
     CompileError,
@@ -11,6 +12,8 @@ from miopy.errors import (
     TargetOutOfRange,
     VerificationError,
 )
+from miopy.execution.immediate import execute, solutions
+from miopy.execution.solution import Solution
 from miopy.plan import Config, Device, Kernel, Launch, Plan, Scratch
 from miopy.problems import (
     Backward,
@@ -30,13 +33,10 @@ from miopy.problems import (
     Softmax,
     TensorDescriptor,
 )
-from miopy.reference.answer import Answer
 from miopy.runtime.handle import Handle, synchronize
-from miopy.search.find import find
-from miopy.search.immediate import execute, solutions
-from miopy.search.solution import Solution
-from miopy.search.stored import problem_from_json
 from miopy.solvers import Solver, element_type, register_solver
+from miopy.stored import problem_from_json
+from miopy.tuning.find import find
 
 __version__ = "0.1.0"
 

@@ -1,4 +1,4 @@
-from miopy.driver import main
+from miopy.cli import main
 
 if __name__ == "__main__":
     main()

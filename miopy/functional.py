@@ -11,11 +11,11 @@ import numpy as np
 
 from miopy import dtypes, problems, settings
 from miopy.arrays import view
+from miopy.execution import immediate
+from miopy.execution.call import Arrays, Call, signature
+from miopy.execution.memo import Memo
 from miopy.problems import Operator
 from miopy.problems.losses import RegressionLoss
-from miopy.search import immediate
-from miopy.search.call import Arrays, Call, signature
-from miopy.search.memo import Memo
 
 __all__ = [
     "cross_entropy",

@@ -7,8 +7,8 @@ import tempfile
 import pytest
 
 import miopy
+from miopy.execution.immediate import forget_choices
 from miopy.runtime import backends
-from miopy.search.immediate import forget_choices
 
 KEPT_VARIABLES = {"MIOPY_CACHE_DIR", "MIOPY_EMULATOR_ORDER"}
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from miopy import dtypes
-from miopy.reference.answer import Answer, verify
+from miopy.accuracy import Answer, verify
 
 HANDED_OVER = {"huber_weight_mean", "mse_weight_mean", "ce_prob_target_weighted"}
 """The cases that no problem describes: the drop-in passes them to PyTorch."""

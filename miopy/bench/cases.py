@@ -22,7 +22,7 @@ _SHOWN = ("dim", "reduction")
 
 
 @dataclass(frozen=True)
-class Case:
+class Benchmark:
     suite: str
     problem: Problem
     note: str = ""
@@ -71,7 +71,7 @@ def _backward(forward: Operator) -> Backward:
     return forward.backward(wanted=forward.differentiable[:2])
 
 
-def published() -> list[Case]:
+def published() -> list[Benchmark]:
     """A transposed case has its first and last dims swapped in memory, for every operand."""
     cases = []
     for row in csv.DictReader(PUBLISHED.read_text().splitlines()):
@@ -84,11 +84,11 @@ def published() -> list[Case]:
         dtype: Any = row["dtype"]
         forward = _operator(row["op"], dense(shape, dtype, order), **fields)
         problem = forward if row["direction"] == "forward" else _backward(forward)
-        cases.append(Case("published", problem, note))
+        cases.append(Benchmark("published", problem, note))
     return cases
 
 
-def cross_entropy() -> list[Case]:
+def cross_entropy() -> list[Benchmark]:
     cases = []
     for logits, note in (
         (dense((16, 21, 512, 512), "float16"), ""),
@@ -98,9 +98,9 @@ def cross_entropy() -> list[Case]:
     ):
         forward = _operator("cross_entropy", logits, save=True)
         cases += [
-            Case("cross-entropy", forward, note),
-            Case("cross-entropy", forward.backward(), note),
-            Case("cross-entropy", forward.backward(), note, with_forward=True),
+            Benchmark("cross-entropy", forward, note),
+            Benchmark("cross-entropy", forward.backward(), note),
+            Benchmark("cross-entropy", forward.backward(), note, with_forward=True),
         ]
     return cases
 
@@ -139,27 +139,27 @@ def _awkward(dtype: DType) -> Iterator[tuple[str, Operator]]:
     yield "spatial classes", of("nll_loss", 16, 21, 512, 512, reduction="mean")
 
 
-def awkward() -> list[Case]:
+def awkward() -> list[Benchmark]:
     """Shapes and layouts that defeat a simple kernel, each moving 64 MB or more."""
     return [
-        Case("awkward", problem, note, offset=int(note == "one element off"))
+        Benchmark("awkward", problem, note, offset=int(note == "one element off"))
         for alike in zip(*map(_awkward, dtypes.FLOATS), strict=True)
         for note, forward in alike
         for problem in (forward, _backward(forward))
     ]
 
 
-def step() -> list[Case]:
+def step() -> list[Benchmark]:
     """Hinge's forward and backward together, on the published shapes, with "saved" between."""
     forwards = [
         case.problem.operator.model_copy(update={"save": True})
         for case in published()
         if (case.op, case.direction) == ("hinge_embedding_loss", "forward")
     ]
-    return [Case("step", forward.backward(), with_forward=True) for forward in forwards]
+    return [Benchmark("step", forward.backward(), with_forward=True) for forward in forwards]
 
 
-def scaling() -> list[Case]:
+def scaling() -> list[Benchmark]:
     """Each case is followed by the same with ten times the rows."""
     cases = []
     for op, rows, rest, fields in (
@@ -170,20 +170,22 @@ def scaling() -> list[Case]:
     ):
         for backward, times in itertools.product((False, True), (1, 10)):
             forward = _operator(op, dense((rows * times, *rest), "float16"), **fields)
-            cases.append(Case("scaling", _backward(forward) if backward else forward, f"{times}x"))
+            cases.append(
+                Benchmark("scaling", _backward(forward) if backward else forward, f"{times}x")
+            )
     return cases
 
 
 SMALL_OPS = ("smooth_l1_loss", "margin_ranking_loss", "hinge_embedding_loss", "softmax", "nll_loss")
 
 
-def small(op: str) -> Case:
+def small(op: str) -> Benchmark:
     """A case whose time is all the host's."""
     fields = {"dim": 1} if op == "softmax" else {}
-    return Case("host", _backward(_operator(op, dense((20, 4), "float32"), **fields)))
+    return Benchmark("host", _backward(_operator(op, dense((20, 4), "float32"), **fields)))
 
 
-SUITES: dict[str, Callable[[], list[Case]]] = {
+SUITES: dict[str, Callable[[], list[Benchmark]]] = {
     "published": published,
     "cross-entropy": cross_entropy,
     "awkward": awkward,

@@ -6,8 +6,8 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from miopy.bench.report import grouped, mean
 from miopy.bench.results import OURS, Measured, Run
+from miopy.bench.tables import grouped, mean
 from miopy.errors import MiopyError
 
 _INK, _FAINT = "#1f2933", "#e4e7eb"

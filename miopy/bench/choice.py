@@ -4,15 +4,15 @@ import contextlib
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from miopy.bench.cases import Case
+from miopy.bench.cases import Benchmark
 from miopy.bench.results import Timing
+from miopy.execution.immediate import solutions
+from miopy.execution.solution import Solution
 from miopy.plan import Device
 from miopy.problems import Problem
 from miopy.runtime.handle import Handle
-from miopy.search import registry
-from miopy.search.immediate import solutions
-from miopy.search.solution import Solution
-from miopy.search.trial import Trial
+from miopy.solvers import registry
+from miopy.tuning.trial import Trial
 
 
 def first_guess(problem: Problem, device: Device, handle: Handle | None = None) -> Solution:
@@ -27,7 +27,7 @@ def choose(problem: Problem, handle: Handle, tuned: bool = False) -> Solution:
     return first_guess(problem, handle.properties, handle)
 
 
-def chain(case: Case, handle: Handle, tuned: bool) -> list[Solution]:
+def chain(case: Benchmark, handle: Handle, tuned: bool) -> list[Solution]:
     """The case's solution, after its forward's if that is timed or makes one of its inputs."""
     problem, forward = case.problem, case.problem.operator
     feeds = problem is not forward and forward.outputs.keys() & problem.inputs.keys()
@@ -35,8 +35,8 @@ def chain(case: Case, handle: Handle, tuned: bool) -> list[Solution]:
     return [choose(each, handle, tuned) for each in problems]
 
 
-def compile_ahead(cases: Sequence[Case], handle: Handle, tuned: bool, jobs: int) -> None:
-    def prepare(case: Case) -> None:
+def precompile(cases: Sequence[Benchmark], handle: Handle, tuned: bool, jobs: int) -> None:
+    def prepare(case: Benchmark) -> None:
         with contextlib.suppress(Exception):  # it comes again when the case runs, and is recorded
             for solution in chain(case, handle, tuned):
                 solution._invoker(handle._context).prepare(aligned=not case.offset)
@@ -45,7 +45,7 @@ def compile_ahead(cases: Sequence[Case], handle: Handle, tuned: bool, jobs: int)
         list(pool.map(prepare, cases))
 
 
-def time_alone(case: Case, timed: Sequence[Solution], handle: Handle) -> Timing:
+def time_alone(case: Benchmark, timed: Sequence[Solution], handle: Handle) -> Timing:
     """As `find` does it, with data and reference on the host."""
     if case.offset:
         return Timing(skipped="placing data off alignment needs PyTorch")

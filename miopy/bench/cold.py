@@ -10,11 +10,11 @@ from concurrent.futures import ProcessPoolExecutor
 from miopy.bench import cases, choice
 from miopy.bench.results import Timing
 from miopy.errors import BackendError
+from miopy.execution.immediate import execute
 from miopy.runtime import backends, cache
 from miopy.runtime.handle import Handle
 from miopy.runtime.source import assemble
-from miopy.search import samples
-from miopy.search.immediate import execute
+from miopy.tuning import samples
 
 AMD_ARCH = "gfx942"
 

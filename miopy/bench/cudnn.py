@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from miopy.bench.cases import Case
-from miopy.bench.data import Tensors
+from miopy.bench.cases import Benchmark
 from miopy.bench.peers import Job, Unlike, softmax_dim
+from miopy.bench.tensors import Tensors
 from miopy.problems import SoftmaxOperator
 from miopy.problems.tensor import dense
 
@@ -42,7 +42,7 @@ def _created(kind: str) -> ctypes.c_void_p:
     return pointer
 
 
-def cudnn(case: Case, sets: list[Tensors]) -> Job:
+def cudnn(case: Benchmark, sets: list[Tensors]) -> Job:
     operator, first = case.problem.operator, case.first
     if not isinstance(operator, SoftmaxOperator) or case.with_forward:
         raise Unlike("it has softmax and log-softmax only")

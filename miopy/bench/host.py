@@ -9,22 +9,22 @@ from typing import Any
 import torch
 
 from miopy.arrays import LIBRARIES
-from miopy.bench import cases, choice, data
+from miopy.bench import cases, choice, tensors
 from miopy.bench.results import Timing
 from miopy.bench.verification import verify
+from miopy.execution.immediate import execute
 from miopy.runtime.handle import Handle
-from miopy.search.immediate import execute
 from miopy.torch import functional, handover
 
 Ways = dict[str, Callable[[], Any]]
 _ROUNDS = 21
 
 
-def _direct(case: cases.Case, handle: Handle, given: data.Tensors) -> Ways:
+def _direct(case: cases.Benchmark, handle: Handle, given: tensors.Tensors) -> Ways:
     problem = case.problem.operator
     inputs = {name: given[name] for name in problem.inputs}
     like = next(iter(inputs.values()))
-    outputs = {name: data.poisoned(t, like.device) for name, t in problem.outputs.items()}
+    outputs = {name: tensors.poisoned(t, like.device) for name, t in problem.outputs.items()}
     solution = choice.choose(problem, handle)
     verify(problem, inputs, solution.execute(**inputs, **outputs))
 
@@ -40,7 +40,7 @@ def _direct(case: cases.Case, handle: Handle, given: data.Tensors) -> Ways:
     }
 
 
-def _through(module: Any, case: cases.Case, given: data.Tensors) -> list[Callable[[], Any]]:
+def _through(module: Any, case: cases.Benchmark, given: tensors.Tensors) -> list[Callable[[], Any]]:
     """A call without gradients and one with its backward, as a model would write them."""
     operator = case.problem.operator
     function = getattr(module, case.op)
@@ -57,7 +57,7 @@ def _through(module: Any, case: cases.Case, given: data.Tensors) -> list[Callabl
     ]
 
 
-def _drop_in(case: cases.Case, given: data.Tensors) -> Ways:
+def _drop_in(case: cases.Benchmark, given: tensors.Tensors) -> Ways:
     ours, theirs = (_through(module, case, given) for module in (functional, torch.nn.functional))
     for call, expected in zip(ours, theirs, strict=True):
         torch.testing.assert_close(call(), expected())
@@ -85,7 +85,7 @@ def _race(ways: Mapping[str, Callable[[], Any]], handle: Handle) -> dict[str, Ti
 
 def host_times(op: str, handle: Handle, device: torch.device) -> dict[str, Timing]:
     case = cases.small(op)
-    (given,) = data.random_inputs(case, device, 1)
+    (given,) = tensors.random_inputs(case, device, 1)
     ways: Ways = {}
     untimed = {}
     makers = {"miopy.execute": partial(_direct, case, handle, given)}

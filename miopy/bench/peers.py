@@ -7,9 +7,9 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from miopy.bench.cases import Case
+from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Work
-from miopy.bench.data import Tensors
+from miopy.bench.tensors import Tensors
 from miopy.problems import CrossEntropyLoss, Operator, Softmax, SoftmaxOperator
 
 Function = Callable[[Tensors], Tensor]
@@ -44,7 +44,7 @@ def _functional(operator: Operator) -> Function:
     return lambda tensors: function(**tensors, **parameters)
 
 
-def _through_autograd(function: Function, case: Case, sets: list[Tensors]) -> Work:
+def _through_autograd(function: Function, case: Benchmark, sets: list[Tensors]) -> Work:
     operands = [{name: each[name] for name in case.problem.operator.arguments} for each in sets]
     if case.direction == "forward":
         return lambda index: (function(operands[index]),)
@@ -63,11 +63,11 @@ def _through_autograd(function: Function, case: Case, sets: list[Tensors]) -> Wo
     return lambda index: backward(index, outputs[index])
 
 
-def eager(case: Case, sets: list[Tensors]) -> Job:
+def eager(case: Benchmark, sets: list[Tensors]) -> Job:
     return Job(_through_autograd(_functional(case.problem.operator), case, sets))
 
 
-def compiled(case: Case, sets: list[Tensors]) -> Job:
+def compiled(case: Benchmark, sets: list[Tensors]) -> Job:
     from torch._functorch import config as functorch
     from torch._inductor import config as inductor
 
@@ -80,7 +80,7 @@ def compiled(case: Case, sets: list[Tensors]) -> Job:
     return Job(_through_autograd(function, case, sets))
 
 
-def liger(case: Case, sets: list[Tensors]) -> Job:
+def liger(case: Benchmark, sets: list[Tensors]) -> Job:
     operator = case.problem.operator
     try:
         from liger_kernel.transformers import functional

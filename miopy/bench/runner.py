@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from rich.progress import Progress
 
 from miopy.bench import choice
-from miopy.bench.cases import Case
+from miopy.bench.cases import Benchmark
 from miopy.bench.cold import cold_times
 from miopy.bench.result_file import ResultFile
 from miopy.bench.results import OURS, Measured, Run, Timing
@@ -83,7 +83,7 @@ class Runner:
     jobs: int = 1
     file: ResultFile | None = None
 
-    def run(self, cases: Sequence[Case], host: Sequence[str], cold: Sequence[str]) -> Run:
+    def run(self, cases: Sequence[Benchmark], host: Sequence[str], cold: Sequence[str]) -> Run:
         """`host` and `cold` name the operators for those two suites."""
         device = self.handle.properties
         run = Run(
@@ -120,14 +120,14 @@ class Runner:
             run.host[op] = host_times(op, self.handle, clock.device)
             self._save(run)
 
-    def _too_slow(self, case: Case) -> bool:
+    def _too_slow(self, case: Benchmark) -> bool:
         sizes = (tensor.size for tensor in case.problem.operands.values())
         return self.handle.backend == "cpu" and max(sizes) > EMULATOR_ELEMENTS
 
-    def _measure_all(self, cases: Sequence[Case], clock: "Clock | None", run: Run) -> None:
+    def _measure_all(self, cases: Sequence[Benchmark], clock: "Clock | None", run: Run) -> None:
         runnable = [case for case in cases if not self._too_slow(case)]
         for _ in self.progress.track(range(1), description="compiling kernels"):
-            choice.compile_ahead(runnable, self.handle, self.tuned, self.jobs)
+            choice.precompile(runnable, self.handle, self.tuned, self.jobs)
         if clock and "compile" in self.peers and self.jobs > 1 and len(runnable) > self.jobs // 2:
             from miopy.bench.warming import warm
 
@@ -154,7 +154,7 @@ class Runner:
             run.cases.append(measured)
             self._save(run)
 
-    def _described(self, case: Case, ceiling_gb_s: float | None) -> Measured:
+    def _described(self, case: Benchmark, ceiling_gb_s: float | None) -> Measured:
         moved = sum(map(fewest_bytes, case.timed))
         return Measured(
             suite=case.suite,
@@ -168,7 +168,7 @@ class Runner:
             ceiling_us=moved / ceiling_gb_s / 1e3 if ceiling_gb_s else None,
         )
 
-    def _measure(self, case: Case, measured: Measured, clock: "Clock | None") -> None:
+    def _measure(self, case: Benchmark, measured: Measured, clock: "Clock | None") -> None:
         chain = choice.chain(case, self.handle, self.tuned)
         timed = chain[-len(case.timed) :]
         measured.solvers = [solution.solver for solution in timed]
@@ -179,9 +179,9 @@ class Runner:
             measured.times[OURS] = choice.time_alone(case, timed, self.handle)
             measured.times |= {peer: Timing(skipped=reason) for peer in self.peers}
             return
-        from miopy.bench.contest import Contest
+        from miopy.bench.comparison import Comparison
 
-        contest = Contest(case, measured.bytes, clock)
-        measured.times[OURS] = _recorded(contest.ours, chain)
+        comparison = Comparison(case, measured.bytes, clock)
+        measured.times[OURS] = _recorded(comparison.ours, chain)
         for peer in self.peers:
-            measured.times[peer] = _recorded(contest.peer, peer)
+            measured.times[peer] = _recorded(comparison.peer, peer)

@@ -8,10 +8,10 @@ import torch
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
 
+from miopy.accuracy import mismatches
 from miopy.errors import VerificationError
 from miopy.problems import Problem
-from miopy.reference.answer import mismatches
-from miopy.search.samples import expect_decisive
+from miopy.tuning.samples import expect_decisive
 
 _EXACT: dict[str, Callable[..., Tensor]] = {
     **{

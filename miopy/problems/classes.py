@@ -7,12 +7,12 @@ import numpy as np
 from pydantic import Field
 
 from miopy import dtypes
+from miopy.accuracy import Answer, as_float32
 from miopy.dtypes import Array
 from miopy.problems.loss import Loss
 from miopy.problems.problem import Operands
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float, expect_shape
 from miopy.reference import classes as reference
-from miopy.reference.answer import Answer, as_float32
 
 MAX_CLASSES = 2**31 - 2**20
 _SHORT_ROW = 256

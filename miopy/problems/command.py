@@ -119,15 +119,15 @@ def command_line(problem: Problem) -> str:
     flags = operand_options(type(operator))
     first, *others = operand_names(type(operator))
     usual = usual_operands(type(operator), getattr(operator, first))
-    words = ["miopy", "run", operator.op, *_describe(flags[first], getattr(operator, first))]
+    args = ["miopy", "run", operator.op, *_describe(flags[first], getattr(operator, first))]
     for name in others:
-        words += _describe(flags[name], getattr(operator, name), usual.get(name))
-    words += _describe(flags["output"], operator.output)
-    words += _parameters(operator)
+        args += _describe(flags[name], getattr(operator, name), usual.get(name))
+    args += _describe(flags["output"], operator.output)
+    args += _parameters(operator)
     if isinstance(problem, Backward):
         wanted = ",".join(name.removeprefix("grad_") for name in problem.outputs)
-        words += ["--direction", "backward", "--wanted", wanted]
-        words += _describe(flags["grad_output"], problem.grad_output, operator.result)
+        args += ["--direction", "backward", "--wanted", wanted]
+        args += _describe(flags["grad_output"], problem.grad_output, operator.result)
         for name, described in problem.gradients:
-            words += _describe(flags[name], described)
-    return shlex.join(words)
+            args += _describe(flags[name], described)
+    return shlex.join(args)

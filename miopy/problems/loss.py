@@ -5,9 +5,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from miopy.accuracy import Answer
 from miopy.problems.problem import Operands, Operator
 from miopy.problems.tensor import TensorDescriptor
-from miopy.reference.answer import Answer
 
 
 class Loss(Operator):

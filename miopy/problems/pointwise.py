@@ -11,12 +11,12 @@ from typing import Any, ClassVar
 import numpy as np
 
 from miopy import dtypes
+from miopy.accuracy import Answer, as_float32
 from miopy.dtypes import Array
 from miopy.problems.command import operand_names
 from miopy.problems.loss import Loss
 from miopy.problems.problem import Operands
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float
-from miopy.reference.answer import Answer, as_float32
 
 
 def _depth(cls: type, name: str) -> int:

@@ -20,6 +20,7 @@ from pydantic import (
 )
 
 from miopy import dtypes, settings
+from miopy.accuracy import Answer
 from miopy.arrays import LIBRARIES, is_array
 from miopy.dtypes import Array, FloatDType
 from miopy.errors import MiopyError
@@ -31,7 +32,6 @@ from miopy.problems.tensor import (
     expect_result,
     expect_shape,
 )
-from miopy.reference.answer import Answer
 
 FORMAT_VERSION = 1
 OPERATORS: dict[str, type["Operator"]] = {}

@@ -6,11 +6,11 @@ from typing import ClassVar, Literal
 import numpy as np
 from pydantic import Field
 
+from miopy.accuracy import Answer, as_float32
 from miopy.dtypes import Array
 from miopy.problems.problem import Operands, Operator
 from miopy.problems.tensor import TensorDescriptor, expect_float
 from miopy.reference import softmax as reference
-from miopy.reference.answer import Answer, as_float32
 
 
 class SoftmaxOperator(Operator):

@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from miopy.accuracy import Answer
 from miopy.dtypes import Array
 from miopy.reference import softmax
-from miopy.reference.answer import Answer
 
 
 class Labels:

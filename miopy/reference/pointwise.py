@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from miopy.accuracy import TERM_TOLERANCE, Answer
 from miopy.dtypes import Array
-from miopy.reference.answer import TERM_TOLERANCE, Answer
 
 
 def _opposed(slope: Array) -> tuple[Answer, Answer]:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from miopy.accuracy import Answer
 from miopy.dtypes import Array
-from miopy.reference.answer import Answer
 
 Dims = tuple[int, ...]
 

@@ -8,18 +8,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from miopy.accuracy import Answer
 from miopy.dtypes import Array
 from miopy.errors import MiopyError, VerificationError
+from miopy.execution.immediate import execute
+from miopy.execution.solution import Solution
 from miopy.plan import Config, Device
 from miopy.problems import Problem
 from miopy.problems.command import command_line
-from miopy.reference.answer import Answer
 from miopy.runtime.handle import Handle
 from miopy.runtime.staging import Staging
-from miopy.search import fence, registry, samples
-from miopy.search.fence import GUARD_BYTES, NAN_BYTE, bits
-from miopy.search.immediate import execute
-from miopy.search.solution import Solution
+from miopy.solvers import registry
+from miopy.tuning import redzones, samples
+from miopy.tuning.redzones import GUARD_BYTES, NAN_BYTE, bits
 
 
 def _sampled(configs: Sequence[Config], more: int, seed: str) -> list[Config]:
@@ -87,10 +88,10 @@ class Rig:
         context, stream, guard = self.handle._context, self.handle.stream or 0, self.guard_bytes
         with (
             Staging(context, stream) as staging,
-            fence.launcher(solution._invoker(context), stream, guard, stale) as launch,
+            redzones.launcher(solution._invoker(context), stream, guard, stale) as launch,
             context.driver.reordered(turn),
         ):
-            operands = fence.Operands(
+            operands = redzones.Buffers(
                 staging, solution.problem, self.inputs, self.offsets, guard, stale, aliases
             )
             launch(operands, stream)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from miopy import dtypes
 from miopy.dtypes import FloatDType
-from miopy.testing.recipe import Recipe
+from miopy.problems.sample_case import SampleCase
 
 _SHORT = [(8,), (3, 8), (2, 3, 8), (2, 3, 2, 8)]
 # Past a wave, a block, a block of vectors and several of those. A solver may take only whole
@@ -27,29 +27,31 @@ def _places(shapes: list[tuple[int, ...]]) -> list[tuple[tuple[int, ...], int]]:
     return [(shape, dim) for shape in shapes for dim in range(len(shape))]
 
 
-def wide(has_axis: bool) -> Iterator[Recipe]:
+def wide(has_axis: bool) -> Iterator[SampleCase]:
     """For kernels that no list of cases was written for."""
     for short, dim in _places(_SHORT):
         rank = len(short)
         for size in (*_SIZES, _LONGEST) if rank <= 2 else _SIZES:
             label, shape = _long(short, dim, size)
             dtype, smoke = _SMOKE_SIZES.get(size, "float32"), size in _SMOKE_SIZES
-            yield Recipe(label, shape, dtype, smoke=smoke, any_words=True, axis=dim - rank)
+            yield SampleCase(label, shape, dtype, smoke=smoke, any_words=True, axis=dim - rank)
             if has_axis and rank > 1 and size in (248, 1021):
                 beside = rank - 1 if dim < rank - 1 else 1 % (rank - 1)
-                yield Recipe(f"{label}_beside", shape, dtype, smoke=smoke, axis=beside)
+                yield SampleCase(f"{label}_beside", shape, dtype, smoke=smoke, axis=beside)
     for shape in _TILED:
-        yield Recipe("x".join(map(str, shape)), shape, "float32", any_words=True)
+        yield SampleCase("x".join(map(str, shape)), shape, "float32", any_words=True)
     for shape, dim in _places(_DISTINCT) if has_axis else ():
         for axis in (dim, dim - len(shape)):
-            yield Recipe(f"dim{axis}_of{len(shape)}", shape, "float32", smoke=axis < 0, axis=axis)
+            yield SampleCase(
+                f"dim{axis}_of{len(shape)}", shape, "float32", smoke=axis < 0, axis=axis
+            )
 
 
-def narrow(has_axis: bool) -> Iterator[Recipe]:
+def narrow(has_axis: bool) -> Iterator[SampleCase]:
     """One case for each dim, where a family's own list has the rest."""
     turns = zip(_places(_SHORT), itertools.cycle(_SIZES[1:5]), itertools.cycle(dtypes.FLOATS))
     for index, ((short, dim), size, dtype) in enumerate(turns):
         label, shape = _long(short, dim, size)
         axis = dim - len(short)
         smoke = has_axis and (len(short), axis) == (3, -2)
-        yield Recipe(label, shape, dtype, bool(index % 2), smoke=smoke, axis=axis)
+        yield SampleCase(label, shape, dtype, bool(index % 2), smoke=smoke, axis=axis)

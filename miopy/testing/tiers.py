@@ -8,17 +8,17 @@ from typing import Any, Literal
 
 from miopy import dtypes
 from miopy.errors import MiopyError
+from miopy.execution.solution import Solution
 from miopy.plan import Device, Plan
 from miopy.problems import OPERATORS, Backward, Operator, Problem
+from miopy.problems.sample_case import SampleCase
 from miopy.runtime.handle import Handle
-from miopy.search import registry, samples
-from miopy.search.fence import GUARD_BYTES
-from miopy.search.solution import Solution
-from miopy.solvers import SOLVERS, Solver
+from miopy.solvers import SOLVERS, Solver, registry
 from miopy.testing import fields, sweeps
 from miopy.testing.conformance import candidates, check
 from miopy.testing.families import EVERY_OPERATOR, FAMILIES
-from miopy.testing.recipe import Recipe
+from miopy.tuning import samples
+from miopy.tuning.redzones import GUARD_BYTES
 
 Subject = type[Operator] | type[Solver] | Problem
 
@@ -90,7 +90,7 @@ def _from_fields(operator: type[Operator], turn: int) -> Iterator[Case]:
         made = []
         for words, dtype in itertools.product(fields.words(operator), dtypes.FLOATS):
             attempts = (
-                Recipe("", shape, dtype).problem(operator, dtype, backward, words | numbers)
+                SampleCase("", shape, dtype).problem(operator, dtype, backward, words | numbers)
                 for numbers in (floats | integers, floats, {})
                 for shape in _PLAIN_SHAPES
             )
@@ -103,7 +103,7 @@ def _from_fields(operator: type[Operator], turn: int) -> Iterator[Case]:
 
 
 def _dealt(
-    recipes: Iterable[Recipe], operators: Sequence[type[Operator]], varied: bool
+    recipes: Iterable[SampleCase], operators: Sequence[type[Operator]], varied: bool
 ) -> Iterator[Case]:
     """Each recipe as written, and if `varied` in every other direction and dtype for Full.
 

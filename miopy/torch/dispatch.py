@@ -10,9 +10,9 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
+from miopy.execution import immediate
+from miopy.execution.memo import Memo
 from miopy.functional import BROADCAST
-from miopy.search import immediate
-from miopy.search.memo import Memo
 from miopy.torch import autograd, handover, launch, likeness, traced
 from miopy.torch.operators import Op, Options, Tensors
 

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from miopy import settings
+from miopy.execution import immediate
+from miopy.execution.call import Call
 from miopy.problems import Problem, TensorDescriptor
-from miopy.search import immediate
-from miopy.search.call import Call
 
 Launch = Callable[[Sequence[Tensor]], list[Tensor]]
 """Takes a problem's inputs and returns its outputs, both in the problem's order."""

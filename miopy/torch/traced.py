@@ -11,9 +11,9 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
+from miopy.execution import immediate
+from miopy.execution.memo import Memo
 from miopy.problems import Operator
-from miopy.search import immediate
-from miopy.search.memo import Memo
 from miopy.torch import handover, launch
 from miopy.torch.launch import Launch
 from miopy.torch.operators import OPS, Op, Options, Shape, SoftmaxOp, Tensors

@@ -7,10 +7,10 @@ import pytest
 
 import miopy
 from miopy.bench import cases
+from miopy.execution.immediate import ranked
 from miopy.runtime import backends, cache
 from miopy.runtime.code_object import resources
 from miopy.runtime.source import assemble
-from miopy.search.immediate import ranked
 
 from .disassembly import disassemble
 
@@ -84,7 +84,7 @@ def audit(chosen, arch):
 @pytest.mark.parametrize("arch", FENCES)
 def test_a_large_reduced_loss_loads_16_bytes_and_is_fenced(arch):
     x = miopy.TensorDescriptor(shape=(4096, 4096), dtype="float16")
-    (launch,) = audit([cases.Case("sample", miopy.MSELoss(input=x, target=x))], arch)
+    (launch,) = audit([cases.Benchmark("sample", miopy.MSELoss(input=x, target=x))], arch)
     assert launch.kernel.defines["VECTOR"] == 8
     assert miopy.Scratch.COUNTER in launch.buffers
 

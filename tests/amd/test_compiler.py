@@ -9,10 +9,10 @@ import sys
 import pytest
 
 import miopy
+from miopy.execution.immediate import ranked
 from miopy.runtime import archs, backends
 from miopy.runtime.code_object import Parameter, resources
 from miopy.runtime.source import Source, assemble
-from miopy.search.immediate import ranked
 
 KERNEL = """
 struct Pair { long long wide; int narrow; };

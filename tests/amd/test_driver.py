@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 
 import miopy
+from miopy.execution.immediate import ranked
 from miopy.runtime import backends, cache
 from miopy.runtime.invoker import Invoker
 from miopy.runtime.source import assemble
-from miopy.search.immediate import ranked
 
 from .launching import begin_capture, call, new_stream, nothing_loaded, on_device
 from .stand_in import ROCM_6_1_0, ROCM_6_1_2

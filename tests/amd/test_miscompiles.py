@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 
 import miopy
+from miopy.execution.immediate import forget_choices, ranked
 from miopy.runtime import backends, cache
 from miopy.runtime.source import Source, assemble
-from miopy.search.immediate import forget_choices, ranked
 
 from .disassembly import disassemble
 from .launching import launched, nothing_loaded, on_both_archs

@@ -7,8 +7,8 @@ import traceback
 import warnings
 
 import miopy
+from miopy.execution.immediate import forget_choices
 from miopy.runtime import backends
-from miopy.search.immediate import forget_choices
 
 
 @functools.cache

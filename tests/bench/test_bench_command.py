@@ -4,9 +4,9 @@ import json
 
 import pytest
 
-from miopy.bench import contest, results
+from miopy.bench import comparison, results
 from miopy.bench.results import Measured, Run, Timing
-from miopy.driver import main
+from miopy.cli import main
 from miopy.errors import VerificationError
 
 TINY = ("--backend", "cpu", "--match", "float32 20x4 reduction=sum")
@@ -61,7 +61,7 @@ def test_a_wrong_result_fails_the_run_and_keeps_the_rest(bench, tmp_path, monkey
             # The case before this one is already on disk.
             raise VerificationError(f"after {len(results.load([tmp_path / 'run.json']).cases)}")
 
-    monkeypatch.setattr(contest, "verify", verify)
+    monkeypatch.setattr(comparison, "verify", verify)
     code, out, _ = bench(*TINY, "--json", "run.json")
     assert code == 1 and "1 of 2 cases" in out and "VerificationError: after 1" in out
 

@@ -9,12 +9,12 @@ import torch
 from rich.progress import Progress
 
 import miopy
-from miopy.bench import cases, choice, contest, data, runner, warming
-from miopy.bench.cases import Case
+from miopy.bench import cases, choice, comparison, runner, tensors, warming
+from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Clock
 from miopy.bench.verification import Wide, verify
 from miopy.problems import OPERATORS, ClassLoss, SoftmaxOperator
-from miopy.search import samples
+from miopy.tuning import samples
 
 BUILT_IN = [op for op, kind in OPERATORS.items() if kind.__module__.startswith("miopy.problems")]
 CPU = torch.device("cpu")
@@ -70,7 +70,7 @@ class NeedsMoreOfNumPy(miopy.L1Loss):
 @pytest.mark.parametrize("factor", [1 + 1e-4, np.nan])
 def test_one_wrong_element_is_named(loss, factor):
     problem = loss(input=tensor(4, 5), target=tensor(4, 5), reduction="none")
-    (given,) = data.random_inputs(Case("test", problem), CPU, 1)
+    (given,) = tensors.random_inputs(Benchmark("test", problem), CPU, 1)
     output = (given["input"] - given["target"]).abs()
     verify(problem, given, {"output": output})
     output[2, 3] *= factor
@@ -80,7 +80,7 @@ def test_one_wrong_element_is_named(loss, factor):
 
 def test_large_data_is_valid_and_each_set_is_a_copy_of_its_own():
     problem = operator("hinge_embedding_loss", tensor(300, 400, strides=(401, 1)))
-    one, other = data.random_inputs(Case("test", problem, offset=1), CPU, 2)
+    one, other = tensors.random_inputs(Benchmark("test", problem, offset=1), CPU, 2)
     assert one["target"].unique().tolist() == [-1, 1]
     assert abs(one["input"].mean()) < 0.02 and abs(one["input"].std() - 1) < 0.02
     assert torch.equal(one["input"], other["input"])
@@ -91,14 +91,14 @@ def test_large_data_is_valid_and_each_set_is_a_copy_of_its_own():
 def check_peer(peer, op, **fields):
     forward = operator(op, **variants(op)[0 if "softmax" in op else -1] | fields)
     for case in (
-        Case("test", forward),
-        Case("test", forward.backward()),
-        Case("test", forward.backward(), with_forward=True),
+        Benchmark("test", forward),
+        Benchmark("test", forward.backward()),
+        Benchmark("test", forward.backward(), with_forward=True),
     ):
-        (given,) = data.random_inputs(case, CPU, 1)
+        (given,) = tensors.random_inputs(case, CPU, 1)
         if "output" in case.problem.inputs:
             given["output"] = getattr(torch, op)(given["input"], 1)
-        work = contest.PEERS[peer](case, [given]).work
+        work = comparison.PEERS[peer](case, [given]).work
         work(0)
         verify(case.problem, given, dict(zip(case.problem.outputs, work(0), strict=True)))
 
@@ -120,7 +120,7 @@ def test_torch_compile_does_the_same_job(op, monkeypatch):
 
 @pytest.mark.parametrize("fault", ["wrong", "written once"])
 def test_the_outputs_of_the_timed_calls_are_verified(cpu, monkeypatch, fault):
-    case = Case("test", operator("softmax", dim=2))
+    case = Benchmark("test", operator("softmax", dim=2))
     (solution,) = choice.chain(case, cpu, tuned=False)
     calls = []
 
@@ -131,11 +131,11 @@ def test_the_outputs_of_the_timed_calls_are_verified(cpu, monkeypatch, fault):
 
     monkeypatch.setattr(solution, "execute", execute)
     with pytest.raises(miopy.VerificationError, match="105 of 105"):
-        contest.Contest(case, 1, Clock()).ours([solution])
+        comparison.Comparison(case, 1, Clock()).ours([solution])
 
 
 def test_a_failing_peer_loses_nothing_else(cpu, monkeypatch):
-    monkeypatch.setitem(contest.PEERS, "liger", lambda *_: 1 / 0)
+    monkeypatch.setitem(comparison.PEERS, "liger", lambda *_: 1 / 0)
     run = measure([cases.small("softmax")], cpu, ["liger", "cudnn", "eager"])
     times = run.cases[0].times
     assert run.passed and times["miopy"].time_us and times["eager"].time_us
@@ -154,13 +154,13 @@ def every_kind(rows):
     hinge = operator("hinge_embedding_loss", logits, save=True)
     blended = operator("softmax", logits, dim=1, beta=0.5)
     return [
-        Case("test", operator("softmax", logits, dim=1), offset=1),
-        Case("test", operator("log_softmax", logits, dim=0).backward()),
-        Case("test", hinge.backward(), with_forward=True),
-        Case("test", operator("cross_entropy", logits, save=True).backward()),
-        Case("test", blended),
-        Case("test", blended.backward()),
-        Case("test", operator("l1_loss", tensor(rows, 300, strides=(-300, 1)))),
+        Benchmark("test", operator("softmax", logits, dim=1), offset=1),
+        Benchmark("test", operator("log_softmax", logits, dim=0).backward()),
+        Benchmark("test", hinge.backward(), with_forward=True),
+        Benchmark("test", operator("cross_entropy", logits, save=True).backward()),
+        Benchmark("test", blended),
+        Benchmark("test", blended.backward()),
+        Benchmark("test", operator("l1_loss", tensor(rows, 300, strides=(-300, 1)))),
     ]
 
 

@@ -21,7 +21,7 @@ from torch_calls import (
 )
 
 import miopy
-from miopy.search import immediate
+from miopy.execution import immediate
 from miopy.torch import functional as F
 
 

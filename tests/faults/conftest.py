@@ -1,1 +1,1 @@
-from search.fixtures import no_solvers, on_the_emulator, restart, timings  # noqa: F401
+from execution.fixtures import no_solvers, on_the_emulator, restart, timings  # noqa: F401

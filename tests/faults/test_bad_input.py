@@ -5,9 +5,9 @@ import time
 
 import numpy as np
 import pytest
+from execution.toys import INPUT, PROBLEM, TARGET, assert_solves
 from pydantic import ValidationError
 from runtime.test_arrays import Foreign
-from search.toys import INPUT, PROBLEM, TARGET, assert_solves
 
 import miopy
 from miopy.runtime.cpu import Emulator

@@ -9,10 +9,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from search.fixtures import run_python
+from execution.fixtures import run_python
 
 import miopy
-from miopy.search import immediate
+from miopy.execution import immediate
 
 THREADS = 6
 
@@ -84,7 +84,7 @@ def test_a_bad_target_is_raised_in_its_own_thread_alone(in_threads):
 def test_fork_after_import_and_after_use():
     code = """
         import multiprocessing
-        from search.toys import assert_solves
+        from execution.toys import assert_solves
         fork = multiprocessing.get_context("fork")
         for _ in range(2):
             children = [fork.Process(target=assert_solves) for _ in range(2)]

@@ -7,8 +7,8 @@ import textwrap
 from pathlib import Path
 
 import pytest
-from search.fixtures import run_python
-from search.toys import toy
+from execution.fixtures import run_python
+from execution.toys import toy
 
 import miopy
 import miopy.testing

@@ -14,9 +14,9 @@ import warnings
 
 import numpy as np
 import pytest
+from execution.fixtures import python_command, run_python
+from execution.toys import PROBLEM, assert_solves, raises, toy
 from runtime.kernels import launch, written
-from search.fixtures import python_command, run_python
-from search.toys import PROBLEM, assert_solves, raises, toy
 
 import miopy
 from miopy.plan import KERNELS
@@ -24,7 +24,7 @@ from miopy.runtime import cache, files, source
 
 WORK = """
     import miopy
-    from search.toys import PROBLEM, assert_solves
+    from execution.toys import PROBLEM, assert_solves
     for solution in miopy.find(PROBLEM, solver="pointwise.strided"):
         assert_solves(solution)
 """

@@ -14,10 +14,10 @@ import torch
 
 import miopy
 from miopy import dtypes
+from miopy.accuracy import Answer, verify
+from miopy.problems.sample_case import SampleCase, transposed, typed
 from miopy.problems.tensor import dense
-from miopy.reference.answer import Answer, verify
-from miopy.search import samples
-from miopy.testing.recipe import Recipe, transposed, typed
+from miopy.tuning import samples
 
 pytestmark = pytest.mark.gpu
 
@@ -92,7 +92,7 @@ def test_many_rows(case):
     operator, tile, backward, changes = CASES[case]
     repeats = ELEMENTS // math.prod(tile) + 1
     small, big = (
-        Recipe(case, shape, "float16", **changes).problem(operator, "float16", backward)
+        SampleCase(case, shape, "float16", **changes).problem(operator, "float16", backward)
         for shape in (tile, (repeats * tile[0], *tile[1:]))
     )
     data, operands = samples.sample(small), big.operator.inputs | big.inputs

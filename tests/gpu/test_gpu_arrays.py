@@ -9,7 +9,7 @@ import torch
 
 import miopy
 from miopy import dtypes
-from miopy.search import samples
+from miopy.tuning import samples
 
 pytestmark = pytest.mark.gpu
 

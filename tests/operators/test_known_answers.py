@@ -7,7 +7,7 @@ from pydantic import ValidationError
 
 import miopy
 from miopy.problems import OPERATORS
-from miopy.search import samples
+from miopy.tuning import samples
 
 CASES = [case for case in EDGE_CASES if case.name not in HANDED_OVER]
 ANSWERED = [pytest.param(case, id=case.name) for case in CASES if not case.error]

@@ -10,10 +10,10 @@ import pytest
 
 import miopy
 from miopy import Device, TensorDescriptor
+from miopy.execution.immediate import ranked
 from miopy.plan import KERNELS
 from miopy.runtime import arguments, backends, cache
 from miopy.runtime.source import assemble
-from miopy.search.immediate import ranked
 from miopy.solvers import SOLVERS
 from miopy.testing import cases
 

@@ -6,9 +6,9 @@ import torch
 
 import miopy
 from miopy import dtypes
-from miopy.reference.answer import Answer, verify
-from miopy.search import samples
-from miopy.testing.recipe import Recipe, shaped, typed
+from miopy.accuracy import Answer, verify
+from miopy.problems.sample_case import SampleCase, shaped, typed
+from miopy.tuning import samples
 
 REDUCTIONS = [{"reduction": reduction} for reduction in ("none", "sum", "mean")]
 POINTWISE = {
@@ -63,7 +63,7 @@ def assert_same(answer, tensor):
 @pytest.mark.parametrize("operator", VARIANTS)
 def test_the_reference_agrees_with_pytorch(operator):
     for shape, changes in VARIANTS[operator]:
-        backward = Recipe("", shape, "float32", **changes).problem(operator, "float32", True)
+        backward = SampleCase("", shape, "float32", **changes).problem(operator, "float32", True)
         forward = backward.forward
         data = samples.sample(backward, seed=1) | samples.sample(forward)
         tensors = {name: widened(data[name]) for name in forward.inputs}

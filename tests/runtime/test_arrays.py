@@ -5,7 +5,7 @@ import weakref
 import ml_dtypes
 import numpy as np
 import pytest
-from search.toys import INPUT, PROBLEM, TARGET
+from execution.toys import INPUT, PROBLEM, TARGET
 
 import miopy
 

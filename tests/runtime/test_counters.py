@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from search.toys import toy
+from execution.toys import toy
 
 import miopy
 from miopy.solvers import SOLVERS

@@ -2,7 +2,7 @@
 // elements of each of VECTOR rows. A block is `lanes` threads wide, and the threads below one
 // another share their rows. With VECTOR 1 this serves any strides.
 //
-// Macros, besides those: ALONE if no thread shares its rows; SURE, how many items every thread has;
+// Macros, besides those: ALONE if no thread shares its rows; MIN_ITEMS, how many items every thread has;
 // PACKED to keep 16-bit elements packed between passes.
 #include "rowwise/engine.hip"
 
@@ -45,7 +45,7 @@ struct Tile {
   MIOPY_INLINE int member(int = 0) const { return ALONE ? 0 : threadIdx.x >> lanes_log2; }
   MIOPY_INLINE int members() const { return BLOCK >> lanes_log2; }
 
-  MIOPY_INLINE bool has_item(int i) const { return i < SURE || i < afresh(held); }
+  MIOPY_INLINE bool has_item(int i) const { return i < MIN_ITEMS || i < afresh(held); }
   MIOPY_INLINE u32 item_index(int i) const { return first + i * members(); }
 
   // Steps through this thread's items in one tensor.

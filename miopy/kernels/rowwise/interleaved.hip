@@ -5,7 +5,7 @@
 // Macros: each thread holds ITEMS vectors of VECTOR elements.
 #include "rowwise/engine.hip"
 
-struct Weave {
+struct Interleaving {
   Divisor<i32> width;
   i32 threads;  // the most whose vectors together cover each row equally often
   i32 members;  // how often that is
@@ -15,7 +15,7 @@ struct Tile {
   static constexpr int rows = VECTOR;
   const Tensors& tensors;
   const Geometry& geometry;
-  const Weave& weave;
+  const Interleaving& interleaving;
   i64 slab, size;
   int lead_in;  // from the aligned address at or before the slab, to the slab
   i64 first;    // the element of the slab that this thread's first vector starts at
@@ -24,31 +24,31 @@ struct Tile {
   bool whole;        // whether the block's chunk lies within the slab
   Fragment<VECTOR> items[ITEMS];
 
-  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, const Weave& weave, i64 slab)
-      : tensors(tensors), geometry(geometry), weave(weave), slab(slab) {
-    size = geometry.length * weave.width.size;
+  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, const Interleaving& interleaving, i64 slab)
+      : tensors(tensors), geometry(geometry), interleaving(interleaving), slab(slab) {
+    size = geometry.length * interleaving.width.size;
     lead_in = slab * size % VECTOR;
   }
 
   // The element of the slab at place r of this thread's first vector, plus a multiple of the width
   // that keeps it positive.
   MIOPY_INLINE int place(int r) const {
-    return threadIdx.x * VECTOR + r - lead_in + VECTOR * weave.width.size;
+    return threadIdx.x * VECTOR + r - lead_in + VECTOR * interleaving.width.size;
   }
   MIOPY_INLINE Position position(int r) const {
-    const int row = place(r) - weave.width.quotient(place(r)) * weave.width.size;
-    return geometry.kept(slab * weave.width.size + row);
+    const int row = place(r) - interleaving.width.quotient(place(r)) * interleaving.width.size;
+    return geometry.kept(slab * interleaving.width.size + row);
   }
-  MIOPY_INLINE bool busy() const { return threadIdx.x < weave.threads; }
+  MIOPY_INLINE bool busy() const { return threadIdx.x < interleaving.threads; }
   MIOPY_INLINE bool active() const { return busy(); }
-  MIOPY_INLINE int member(int r) const { return weave.width.quotient(threadIdx.x * VECTOR + r); }
-  MIOPY_INLINE int members() const { return weave.members; }
+  MIOPY_INLINE int member(int r) const { return interleaving.width.quotient(threadIdx.x * VECTOR + r); }
+  MIOPY_INLINE int members() const { return interleaving.members; }
 
-  MIOPY_INLINE int step() const { return afresh(weave.threads) * VECTOR; }
+  MIOPY_INLINE int step() const { return afresh(interleaving.threads) * VECTOR; }
   MIOPY_INLINE bool has(int i, int r) const { return u32(afresh(skew) + i * step() + r) < extent; }
   MIOPY_INLINE int index(int i, int r) const {
     const u32 start = busy() ? first_index : padding_index;
-    return start + i * members() + weave.width.quotient(place(r)) - VECTOR;
+    return start + i * members() + interleaving.width.quotient(place(r)) - VECTOR;
   }
 
   template <class T>
@@ -119,7 +119,7 @@ struct Tile {
   template <class Combine>
   MIOPY_INLINE void combine(float (&x)[VECTOR], Combine with) const {
     float* shared = exchange_buffer<BLOCK * VECTOR>();
-    const int width = weave.width.size;
+    const int width = interleaving.width.size;
     MIOPY_UNROLL
     for (int r = 0; r < VECTOR; ++r) shared[threadIdx.x * VECTOR + r] = x[r];
     __syncthreads();
@@ -138,11 +138,11 @@ struct Tile {
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
     rowwise_interleaved(const Tensors tensors, const Op op, const Geometry geometry,
-                        const Weave weave) {
+                        const Interleaving interleaving) {
   await_stream();
   Totals totals = {};
   for (i64 slab = blockIdx.x; slab < geometry.tiles; slab += gridDim.x) {
-    Tile tile(tensors, geometry, weave, slab);
+    Tile tile(tensors, geometry, interleaving, slab);
     process(tile, tensors, op, geometry, totals);
   }
   conclude(op, totals);

@@ -3,13 +3,13 @@
 // copies the results out.
 //
 // Macros: each thread copies COPIES vectors of VECTOR elements, and holds ITEMS elements of a row.
-// ALONE if no thread shares its row, and then SURE items exist; CONTIGUOUS if rows have stride 1.
+// ALONE if no thread shares its row, and then MIN_ITEMS items exist; CONTIGUOUS if rows have stride 1.
 // A, B and OUT have one size, so results replace `a`.
 #include "rowwise/engine.hip"
 
 constexpr int capacity = BLOCK * COPIES * VECTOR;
 
-struct Staging {
+struct Batching {
   i32 tile_rows;
   i32 members_log2;    // the lanes that share a row
   Divisor<i32> inner;  // the stride of a row, and so the number of rows that interleave
@@ -29,15 +29,15 @@ struct Tile {
   int start, step, held;  // of this thread's items in the stage
   float a[ITEMS], b[ITEMS];
 
-  MIOPY_INLINE Tile(Stage& stage, const Geometry& geometry, const Staging& staging, i64 first_row,
+  MIOPY_INLINE Tile(Stage& stage, const Geometry& geometry, const Batching& batching, i64 first_row,
                     int row, int row_count)
-      : stage(stage), members_log2(ALONE ? 0 : staging.members_log2) {
+      : stage(stage), members_log2(ALONE ? 0 : batching.members_log2) {
     const int length = geometry.length;
     inside = row < row_count;
     row = inside ? row : 0;
     at = geometry.kept(first_row + row);
-    const int inner = CONTIGUOUS ? 1 : staging.inner.size;
-    const int outer = CONTIGUOUS ? row : staging.inner.quotient(row);
+    const int inner = CONTIGUOUS ? 1 : batching.inner.size;
+    const int outer = CONTIGUOUS ? row : batching.inner.quotient(row);
     start = row + (outer * (length - 1) + member()) * inner;
     step = inner << members_log2;
     // A thread with no row reads nothing, since the row's owner may be writing it.
@@ -50,7 +50,7 @@ struct Tile {
   MIOPY_INLINE int members() const { return 1 << members_log2; }
 
   MIOPY_INLINE int item_index(int i) const { return member() + (i << members_log2); }
-  MIOPY_INLINE bool has_item(int i) const { return i < SURE || i < held; }
+  MIOPY_INLINE bool has_item(int i) const { return i < MIN_ITEMS || i < held; }
 
   MIOPY_INLINE void load(i64) {
     MIOPY_UNROLL
@@ -117,13 +117,13 @@ MIOPY_INLINE void copy_out(const Stage& stage, const Tensors& tensors, i64 first
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
     rowwise_staged(const Tensors tensors, const Op op, const Geometry geometry,
-                   const Staging staging) {
+                   const Batching batching) {
   await_stream();
   __shared__ Stage stage;
   Totals totals = {};
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
-    const i64 first_row = number * staging.tile_rows, first = first_row * geometry.length;
-    const int row_count = least<i64>(geometry.count - first_row, staging.tile_rows);
+    const i64 first_row = number * batching.tile_rows, first = first_row * geometry.length;
+    const int row_count = least<i64>(geometry.count - first_row, batching.tile_rows);
     const int count = row_count * geometry.length;
 
     // What the rows need besides, such as their targets, sets out with the copy and not after it.
@@ -132,12 +132,12 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
       op.prefetch(geometry.kept(first_row + row));
     if (Op::inputs > 0) copy_in(stage, tensors, first, count);
     __syncthreads();
-    for (int batch = 0; batch < row_count; batch += BLOCK >> staging.members_log2) {
-      const int row = batch + (threadIdx.x >> staging.members_log2);
-      Tile tile(stage, geometry, staging, first_row, row, row_count);
+    for (int batch = 0; batch < row_count; batch += BLOCK >> batching.members_log2) {
+      const int row = batch + (threadIdx.x >> batching.members_log2);
+      Tile tile(stage, geometry, batching, first_row, row, row_count);
       // Lanes that share rows shuffle, so they can only skip as a whole wave.
       const int first_of_wave =
-          batch + (threadIdx.x / wave_size * wave_size >> staging.members_log2);
+          batch + (threadIdx.x / wave_size * wave_size >> batching.members_log2);
       if (ALONE ? tile.active() : first_of_wave < row_count)
         process(tile, tensors, op, geometry, totals);
     }

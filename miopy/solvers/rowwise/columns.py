@@ -157,7 +157,7 @@ class Columns(RowSolver):
                 "ITEMS": items,
                 "VECTOR": vector,
                 "ALONE": lanes == block,
-                "SURE": next(sure for sure in counts if sure <= held)
+                "MIN_ITEMS": next(least for least in counts if least <= held)
                 if items > 8 or lanes == block
                 else 0,
                 "PACKED": work.itemsize == 2 and vector > 1 and items * vector * work.inputs > 48,

@@ -29,7 +29,7 @@ from miopy.solvers.indexing import (
     indexer,
     merged,
 )
-from miopy.solvers.nll import gather
+from miopy.solvers.nll_gather import gather
 from miopy.solvers.rowwise.ops import row_op
 from miopy.solvers.solver import Solver
 from miopy.solvers.targets import (

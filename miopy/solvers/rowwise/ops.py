@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import cast
 
+from miopy.accuracy import as_float32
 from miopy.layout import dense_strides
 from miopy.plan import Argument
 from miopy.problems import (
@@ -14,7 +15,6 @@ from miopy.problems import (
     Problem,
     SoftmaxOperator,
 )
-from miopy.reference.answer import as_float32
 
 
 @dataclass(frozen=True)

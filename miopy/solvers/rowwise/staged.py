@@ -72,7 +72,7 @@ class Staged(RowSolver):
         # A batch that is mostly idle still waits for its rows' targets, so take whole ones.
         step = math.lcm(least, block // members)
         rows -= rows % (step if step <= rows else least)
-        staging = (np.int32(rows), np.int32(members.bit_length() - 1), divisor(work.width, True))
+        batching = (np.int32(rows), np.int32(members.bit_length() - 1), divisor(work.width, True))
         return Walk(
             "staged",
             {
@@ -81,10 +81,10 @@ class Staged(RowSolver):
                 "COPIES": copies,
                 "VECTOR": work.vector,
                 "ALONE": members == 1,
-                "SURE": below_bucket(items, ITEMS) + 1 if members == 1 else 0,
+                "MIN_ITEMS": below_bucket(items, ITEMS) + 1 if members == 1 else 0,
                 "CONTIGUOUS": work.width == 1,
             },
             work.kept,
             tiles=ceil_div(work.count, rows),
-            arguments=[staging],
+            arguments=[batching],
         )

@@ -1,0 +1,134 @@
+"""Workload files: the `miopy run` and MIOpenDriver commands among the lines of any log."""
+
+import errno
+import io
+import re
+import shlex
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from miopy.cli import miopen, options
+from miopy.cli.argv import expect_value
+from miopy.cli.console import counted
+from miopy.errors import MiopyError
+from miopy.problems import Problem
+from miopy.runtime import files
+
+FORMAT_VERSION = 1
+"""That of a file with no `# miopy workload N` line, such as a raw log."""
+MAX_BYTES = 256 << 20
+MAX_COMMANDS = 100_000
+MAX_COMMAND_LENGTH = 8192
+_MAX_REPORTED = 10
+
+_VERSION = re.compile(r"#\s*miopy\s+workload\s+([0-9]+)\s*", re.IGNORECASE)
+_PROGRAM = re.compile(r"(?:(miopy\s+run)|miopy\s+driver|MIOpenDriver(?:\.exe)?)(?:\s|$)", re.I)
+_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
+# These say how to run a problem, not which, and map to whether a value follows.
+_HOW_TO_DRIVE = dict.fromkeys(("--backend", "--device", "--solver"), True)
+_HOW_TO_RUN = _HOW_TO_DRIVE | {"--seed": True, "--results": True}
+_HOW_TO_RUN |= {"--verify": False, "--no-verify": False}
+
+
+class Workload(NamedTuple):
+    problems: list[Problem]
+    """Each distinct one, in order."""
+    summary: str
+    """One line on what was read and skipped."""
+
+
+class _Command(NamedTuple):
+    is_miopen: bool
+    text: str
+
+    def args(self) -> Iterator[str]:
+        if len(self.text) > MAX_COMMAND_LENGTH:
+            raise MiopyError(f"expected a command of at most {MAX_COMMAND_LENGTH:,} characters")
+        if self.text.endswith("\\"):
+            raise MiopyError("expected the whole command on one line, got a backslash at its end")
+        try:
+            rest = iter(shlex.split(self.text, comments=True))
+        except ValueError:
+            raise MiopyError("a quotation is not closed") from None
+        ignored = _HOW_TO_DRIVE if self.is_miopen else _HOW_TO_RUN
+        for arg in rest:
+            flag = arg.partition("=")[0]
+            if flag == "--data":
+                raise MiopyError("--data: a workload reads no arrays; give shapes and dtypes")
+            if flag not in ignored:
+                yield arg
+            elif ignored[flag] and flag == arg:
+                expect_value(flag, next(rest, None))
+
+
+def _lines(path: Path) -> Iterator[tuple[int, str]]:
+    """The lines that are not blank, numbered as by grep: a progress bar's CR starts no new one."""
+    try:
+        content = files.read(path, MAX_BYTES, may_be_pipe=True)
+    except OSError as error:
+        advice = "; filter it with grep" if error.errno == errno.EFBIG else ""
+        raise MiopyError(f"{path}: {error.strerror}{advice}") from None
+    text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace", newline="\n")
+    for number, line in enumerate(text, 1):
+        for piece in _COLOUR.sub("", line).split("\r"):
+            if piece := piece.strip():
+                yield number, piece
+
+
+def _commands(path: Path) -> tuple[dict[_Command, list[int]], int]:
+    """Each distinct command with the numbers of its lines, and the count of the other lines."""
+    commands: dict[_Command, list[int]] = {}
+    others = 0
+    for number, line in _lines(path):
+        if (version := _VERSION.fullmatch(line)) and version[1] != str(FORMAT_VERSION):
+            raise MiopyError(
+                f"{path}:{number}: expected workload version {FORMAT_VERSION}, "
+                f"got {version[1]}; upgrade miopy"
+            )
+        if program := not line.startswith("#") and _PROGRAM.search(line):
+            command = _Command(not program[1], re.sub(r"\s", " ", line[program.end() :].strip()))
+            commands.setdefault(command, []).append(number)
+            if len(commands) > MAX_COMMANDS:
+                raise MiopyError(f"{path}: expected at most {MAX_COMMANDS:,} distinct commands")
+        elif not version:
+            others += 1
+    return commands, others
+
+
+def read(path: Path) -> Workload:
+    """The problems in a file. Nothing in it is run, or given to a shell."""
+    commands, others = _commands(path)
+    problems: dict[str, Problem] = {}
+    lacking: Counter[str] = Counter()
+    malformed = []
+    for command, numbers in commands.items():
+        name = re.match(r"[A-Za-z]\w{0,39}(?!\S)", command.text, re.ASCII)
+        if command.is_miopen and name and not miopen.knows(name[0]):
+            lacking[name[0]] += len(numbers)
+            continue
+        try:
+            args = list(command.args())
+            found = miopen.parse(args).problems if command.is_miopen else [options.parse(args)]
+        except MiopyError as error:
+            malformed.append(f"{path}:{numbers[0]}: {error}")
+            if len(malformed) == _MAX_REPORTED:
+                malformed.append("and perhaps more")
+                break
+        else:
+            problems.update((problem.key, problem) for problem in found)
+    if malformed:
+        raise MiopyError("\n".join(malformed))
+
+    skipped = f"skipped {counted(others, 'other line')}"
+    if lacking:
+        names = ", ".join(f"{name}: {count}" for name, count in lacking.most_common(_MAX_REPORTED))
+        skipped += f" and {counted(lacking.total(), 'MIOpen command')} that miopy lacks ({names})"
+    if not problems:
+        raise MiopyError(
+            f"{path}: expected UTF-8 text with `miopy run` or MIOpenDriver commands; {skipped}"
+        )
+    used = sum(map(len, commands.values())) - lacking.total()
+    summary = f"{counted(len(problems), 'problem')} from {counted(used, 'command')}; {skipped}"
+    return Workload(list(problems.values()), summary)

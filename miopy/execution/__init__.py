@@ -1,0 +1,1 @@
+"""From a problem and its arrays to a launch: `Solution`, `execute` and the call cache."""

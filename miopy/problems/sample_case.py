@@ -1,0 +1,115 @@
+"""How to make a problem of any operator from a shape and a few changes."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from miopy.dtypes import DType
+from miopy.layout import dense_strides
+from miopy.problems import Operator, Problem, TensorDescriptor
+from miopy.problems.tensor import dense
+from miopy.testing.fields import axis_field, required
+
+Change = Callable[[TensorDescriptor], TensorDescriptor]
+
+
+def _restrided(strides: Callable[[TensorDescriptor], Any]) -> Change:
+    return lambda tensor: tensor.model_copy(update={"strides": tuple(strides(tensor))})
+
+
+def _dims(tensor: TensorDescriptor) -> list[int]:
+    return list(range(len(tensor.shape)))
+
+
+transposed = _restrided(lambda t: dense_strides(t.shape, _dims(t)[::-1]))
+channels_last = _restrided(
+    lambda t: dense_strides(t.shape, sorted(_dims(t), key=lambda dim: dim == 1))
+)
+flipped = _restrided(lambda t: (-stride for stride in t.strides))
+upside_down = _restrided(lambda t: (-s if dim == 0 else s for dim, s in enumerate(t.strides)))
+stepped = _restrided(lambda t: (2 * stride for stride in t.strides))
+
+
+def padded(by: int) -> Change:
+    """Rows that lie `by` elements apart."""
+    return _restrided(lambda t: dense_strides([*t.shape[:-1], *(n + by for n in t.shape[-1:])]))
+
+
+def repeated(*dims: int) -> Change:
+    """A stride of 0 along `dims`, or along all."""
+    return _restrided(
+        lambda t: (s * (d not in dims) if dims else 0 for d, s in enumerate(t.strides))
+    )
+
+
+def shaped(*shape: int) -> Change:
+    return lambda tensor: dense(shape, tensor.dtype)
+
+
+def typed(dtype: DType) -> Change:
+    return lambda tensor: tensor.model_copy(update={"dtype": dtype})
+
+
+class SampleCase:
+    """A first operand's shape and dtype, and `changes` to the usual problem around that.
+
+    A change is a field's value, or a `Change` to the operands in one role: `every`, `first` and
+    `last` of the operator's own, the `results` of either direction, and the `upstream` gradient.
+    An optional operand's field takes a `Change` of the first operand. `axis` goes to an operator's
+    `dim`, if it has one. With `any_words`, the Full tier varies its literals and switches too.
+    """
+
+    def __init__(
+        self,
+        label: str,
+        shape: tuple[int, ...],
+        dtype: DType,
+        backward: bool = False,
+        *,
+        more_configs: int = 0,
+        smoke: bool = True,
+        any_words: bool = False,
+        axis: int | None = None,
+        **changes: Any,
+    ) -> None:
+        self.label = label
+        self.shape = shape
+        self.dtype = dtype
+        self.backward = backward
+        self.more_configs = more_configs
+        self.smoke = smoke
+        self.any_words = any_words
+        self.axis = axis
+        self.changes = changes
+
+    def problem(
+        self, operator: type[Operator], dtype: DType, backward: bool, words: Mapping[str, Any] = {}
+    ) -> Problem | None:
+        """None if the operator refuses it."""
+        try:
+            return self._made(operator, dtype, backward, words)
+        except ValueError:
+            return None
+
+    def _made(
+        self, operator: type[Operator], dtype: DType, backward: bool, words: Mapping[str, Any]
+    ) -> Problem:
+        fields, plain = {**required(operator), **words, **self.changes}, dense(self.shape, dtype)
+        if self.axis is not None and (name := axis_field(operator)):
+            fields[name] = self.axis
+        operands = operator.operands_for(plain)
+        names = list(operands)
+        for role, whom in (("every", names), ("first", names[:1]), ("last", names[-1:])):
+            if change := fields.pop(role, None):
+                operands |= {name: change(operands[name]) for name in whom}
+        results, upstream = fields.pop("results", None), fields.pop("upstream", None)
+        fields = {name: v(plain) if callable(v) else v for name, v in fields.items()}
+        forward = operator(**operands, **fields)
+        if not backward:
+            return (
+                forward.model_copy(update={"output": results(forward.result)})
+                if results
+                else forward
+            )
+        usual = forward.backward(upstream(forward.result) if upstream else None)
+        described = {name: results(t) for name, t in usual.outputs.items()} if results else {}
+        return forward.backward(usual.grad_output, None, **described)

@@ -1,1 +1,0 @@
-"""From a problem to a running solution: the registry, find, and the tuning database."""

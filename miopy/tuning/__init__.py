@@ -1,0 +1,1 @@
+"""Measuring solutions with `find`, and the database that keeps the results."""

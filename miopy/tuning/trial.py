@@ -1,0 +1,83 @@
+"""Checking and timing solutions on buffers of miopy's own."""
+
+import functools
+import itertools
+import statistics
+from collections.abc import Mapping
+from typing import Self
+
+from miopy.dtypes import Array
+from miopy.execution.call import log_command
+from miopy.execution.immediate import execute
+from miopy.execution.solution import Solution
+from miopy.problems import Problem
+from miopy.runtime.handle import Handle
+from miopy.runtime.staging import Staging
+from miopy.tuning import redzones, samples
+
+_MAX_COPIES = 16
+_REPEATS = 5
+
+
+class Trial:
+    """One problem's data on a device, for a `with` block. `data` is as `samples.sample` gives.
+
+    With `is_given`, some of that is the user's own.
+    """
+
+    def __init__(
+        self,
+        problem: Problem,
+        handle: Handle,
+        data: Mapping[str, Array] | None = None,
+        is_given: bool = False,
+    ) -> None:
+        log_command(problem)
+        self._problem = problem
+        self._context = handle._context
+        data = samples.sample(problem) if data is None else data
+        self.answers = functools.cache(functools.partial(samples.expected, problem, data, is_given))
+        run = functools.partial(execute, handle=Handle(handle.backend, handle.device))
+        self._inputs = samples.inputs_from(problem, data, run)
+        self._staging = Staging(self._context)
+        self._copies: list[redzones.Buffers] = []
+
+    def __enter__(self) -> Self:
+        # Rotating over more than the cache holds keeps the time that of the memory.
+        footprint = sum(len(tensor.layout.span) for tensor in self._problem.operands.values())
+        count = min(2 * self._context.device.cache_bytes // max(footprint, 1) + 1, _MAX_COPIES)
+        try:
+            for _ in range(count):
+                self._copies.append(redzones.Buffers(self._staging, self._problem, self._inputs))
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._staging.__exit__()
+
+    def run(self, solution: Solution) -> dict[str, Array]:
+        """The outputs of one call. Raises VerificationError if it wrote anything else."""
+        first = self._copies[0]
+        first.refill()
+        with redzones.launcher(solution._invoker(self._context)) as launch:
+            launch(first, 0)
+            return first.collect()
+
+    def verify(self, solution: Solution) -> None:
+        samples.verify(self.run(solution), self.answers())
+
+    def time(self, solution: Solution) -> float:
+        """The median microseconds of one call."""
+        driver = self._context.driver
+        calls = 1 if driver.shares_host_memory else max(len(self._copies), 4)
+        invoker = solution._invoker(self._context)
+        invoker.prepare()
+        with redzones.launcher(invoker) as launch, self._context.active():
+
+            def work(stream: int) -> None:
+                for copy in itertools.islice(itertools.cycle(self._copies), calls):
+                    launch(copy, stream)
+
+            return statistics.median(driver.measure(work, _REPEATS)) / calls

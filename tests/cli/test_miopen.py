@@ -1,0 +1,116 @@
+"""MIOpenDriver's command lines."""
+
+import pytest
+
+from miopy.cli import miopen, options
+
+SOFTMAX = "softmax --shape 100x3x32x32 --dim 1"
+MEANINGS = {
+    "softmax": [SOFTMAX, f"{SOFTMAX} --direction backward"],
+    "softmaxfp16 -n 8 -c 21 -H 64 -W 64 -F 1 -a 1 -m 1 -A 1.000000 -B 0.000000": [
+        "softmax --shape 8x21x64x64 --dtype float16 --dim 1"
+    ],
+    "softmaxbfp16 --batchsize 2 --in_channels 3 --in_h 4 --in_w 5 --alpha 2 --beta -0.5 "
+    "--algorithm 2 --mode 0 --forw 2 --iter 1 --verify 0 --time 1 --wall 1": [
+        "log_softmax --shape 2x3x4x5 --dtype bfloat16 --mode instance --alpha 2 --beta -0.5 "
+        "--direction backward"
+    ],
+    "softmaxv3": ["softmax --shape 2x10 --dim 1"],
+    "softmaxv3 -I 2x3x4 -D -1 -A 2": ["log_softmax --shape 2x3x4 --dim -1"],
+    "softmaxv3 --input_lengths 7 --dim 0 --algorithm 0": ["softmax --shape 7 --dim 0"],
+    "smoothl1loss": ["smooth_l1_loss --shape 256x4x1x1x8723 --reduction none"],
+    "smoothl1loss -D 2x3x4 -C 0 -R sum -B 2": [
+        "smooth_l1_loss --shape 2x3x4 --target-strides 1,2,6 --reduction sum --beta 2"
+    ],
+    "smoothl1lossfp16 --input 5 --Contiguous 0 --Reduction mean --Beta 0 -F 2": [
+        "smooth_l1_loss --shape 5 --dtype float16 --beta 0 --direction backward"
+    ],
+    "marginrankingloss": ["margin_ranking_loss --shape 16x3x64x64x2 --reduction none"],
+    "marginrankingloss -d 2x3 -R sum -M 1 -C 0 -F 2": [
+        "margin_ranking_loss --shape 2x3 --strides 1,2 --reduction sum --margin 1 "
+        "--direction backward --wanted input1,input2"
+    ],
+    "marginrankingloss --dims 2x3 --reduction mean --margin 2 --is-contiguous 1": [
+        "margin_ranking_loss --shape 2x3 --margin 2"
+    ],
+    "hingeembeddingloss": [
+        "hinge_embedding_loss --shape 16x512x512 --target-dtype int8 --reduction none"
+    ],
+    "hingeembeddingloss -s 2x3 -c 0 -R mean -M 3": [
+        "hinge_embedding_loss --shape 2x3 --strides 6,1 --target-shape 2x3 --target-dtype int8 "
+        "--margin 3"
+    ],
+    "hingeembeddingloss --shape 4 --contiguous 1 --reduce mean --margin 0": [
+        "hinge_embedding_loss --shape 4 --target-dtype int8 --margin 0"
+    ],
+    "softmarginloss": ["soft_margin_loss --shape 4x25x4x25 --reduction none"],
+    "softmarginloss -D 2x3 -S -1 -C 0 -R mean": [
+        "soft_margin_loss --shape 2x3 --strides 6,1 --target-shape 2x3"
+    ],
+    "softmarginloss --dim 2x3 --stride 1x2 --contiguous 1 --reduce mean": [
+        "soft_margin_loss --shape 2x3 --strides 1,2 --target-shape 2x3"
+    ],
+    "nllloss": [
+        "nll_loss --shape 16x21x21x21x10 --target-dtype int32 --ignore-index -1 --reduction none"
+    ],
+    "nllloss -D 2,3,4 -g 1 -R mean -c 0": [
+        "nll_loss --shape 2x3x4 --target-dtype int32 --target-strides 1,2 --ignore-index 1"
+    ],
+    "nllloss --input_dims 2,3 --ignore_index -100 --reduce mean --contiguous 1": [
+        "nll_loss --shape 2x3 --target-dtype int32"
+    ],
+}
+
+
+@pytest.mark.parametrize("line", MEANINGS)
+def test_what_a_line_means(line):
+    expected = [options.parse(words.split()) for words in MEANINGS[line]]
+    assert miopen.parse(line.split()).problems == expected
+
+
+def test_it_runs_both_directions_and_times_only_when_asked(cli):
+    line = "driver softmaxfp16 -n 2 -c 5 -H 2 -W 4 -B -0.5"
+    plain = cli(line).out
+    assert (plain.count("verified   yes"), plain.count("GB/s")) == (2, 0)
+    assert {"time", "bandwidth", "wall"} < set(cli(f"{line} -F 1 -t 1 -w 1 -i 2").fields)
+    assert cli(f"{line} -F 1 -V 0").fields["verified"] == "no"
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "words",
+    [
+        "softmaxv3bfp16 -I 3x17x2 -A 2",
+        "smoothl1lossfp16 -D 3x5x7 -C 0 -R sum",
+        "marginrankingloss -d 3x5x7 -C 0 -M 1",
+        "hingeembeddinglossbfp16 -s 3x5x7 -c 0 -R mean",
+        "softmarginloss -D 3x5x7 -C 0 -R sum",
+        "nlllossfp16 -D 3,5,7 -c 0 -g 2 -R mean",
+    ],
+)
+def test_each_base_name_verifies(cli, words):
+    assert cli(f"driver {words} -F 0").out.count("verified   yes") == 2
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        ("", "expected one of softmax, softmaxv3"),
+        ("conv -n 1", "got 'conv'"),
+        ("softmaxfp64", "got 'softmaxfp64'"),
+        ("softmax -z 1", "no such option: '-z'"),
+        ("softmax -n", "-n: expected a value"),
+        ("softmax -n many", "--batchsize (-n): expected an integer, got 'many'"),
+        ("softmax -a 3", "--algorithm (-a): expected one of 0, 1, 2"),
+        ("softmax -i 0", "--iter (-i): expected 1 or more"),
+        ("smoothl1loss -B -1", "--Beta (-B): expected greater than or equal to 0"),
+        ("softmarginloss -D 2x3 -S 1", "expected a stride for each dim"),
+    ],
+)
+def test_bad_lines(refusal, words, message):
+    assert message in refusal(f"driver {words}")
+
+
+def test_help_lists_a_base_names_flags(cli):
+    assert "nlllossbfp16" in cli("driver --help").out
+    assert "-g, --ignore_index" in cli("driver nlllossfp16 --help").out

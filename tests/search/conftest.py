@@ -1,1 +1,0 @@
-from search.fixtures import no_solvers, on_the_emulator, restart, timings  # noqa: F401

@@ -1,6 +1,9 @@
-"""MIOpen's problem/solver architecture, in Python: losses and softmax at the memory limit."""
+"""MIOpen's problem/solver architecture, in Python: memory-bound operators at the memory limit."""
+
+from typing import TYPE_CHECKING, Any
 
 from miopy.accuracy import Answer
+from miopy.dtypes import element_type
 from miopy.errors import (
     BackendError,
     CompileError,
@@ -14,27 +17,12 @@ from miopy.errors import (
 )
 from miopy.execution.immediate import execute, solutions
 from miopy.execution.solution import Solution
-from miopy.plan import Config, Device, Kernel, Launch, Plan, Scratch
-from miopy.problems import (
-    Backward,
-    CrossEntropyLoss,
-    HingeEmbeddingLoss,
-    HuberLoss,
-    L1Loss,
-    LogSoftmax,
-    MarginRankingLoss,
-    MSELoss,
-    NLLLoss,
-    Operator,
-    PointwiseLoss,
-    Problem,
-    SmoothL1Loss,
-    SoftMarginLoss,
-    Softmax,
-    TensorDescriptor,
-)
+from miopy.plan import Config, Device, Kernel, Launch, Plan, Scalar, Scratch
+from miopy.problems import BUILT_IN, Backward, Operator, Output, Problem, TensorDescriptor
+from miopy.problems.losses.pointwise_loss import PointwiseLoss
+from miopy.problems.sample_case import SampleCase
 from miopy.runtime.handle import Handle, synchronize
-from miopy.solvers import Solver, element_type, register_solver
+from miopy.solvers import Solver, register_solver
 from miopy.stored import problem_from_json
 from miopy.tuning.find import find
 
@@ -46,31 +34,23 @@ __all__ = [
     "Backward",
     "CompileError",
     "Config",
-    "CrossEntropyLoss",
     "Device",
     "Handle",
-    "HingeEmbeddingLoss",
-    "HuberLoss",
     "Kernel",
-    "L1Loss",
     "Launch",
-    "LogSoftmax",
-    "MSELoss",
-    "MarginRankingLoss",
     "MiopyError",
     "MiopyWarning",
-    "NLLLoss",
     "NoSolverError",
     "OperandError",
     "Operator",
     "OutOfMemoryError",
+    "Output",
     "Plan",
     "PointwiseLoss",
     "Problem",
+    "SampleCase",
+    "Scalar",
     "Scratch",
-    "SmoothL1Loss",
-    "SoftMarginLoss",
-    "Softmax",
     "Solution",
     "Solver",
     "TargetOutOfRange",
@@ -84,3 +64,12 @@ __all__ = [
     "solutions",
     "synchronize",
 ]
+
+if TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        """A built-in operator's class."""
+
+else:
+    globals().update({operator.__name__: operator for operator in BUILT_IN.values()})
+    __all__ += [operator.__name__ for operator in BUILT_IN.values()]

@@ -1,4 +1,8 @@
-"""The accuracy contract: how far a result may lie from the float64 answer."""
+"""The accuracy contract: how far a result may lie from the float64 answer.
+
+A reference uses NumPy's functions and operators only, never in place, so that it also runs on any
+array type that implements NumPy's dispatch protocols.
+"""
 
 from typing import Any, NamedTuple
 
@@ -17,9 +21,18 @@ class Answer(NamedTuple):
     def scaled(self, factor: Any) -> "Answer":
         return Answer(self.value * factor, self.terms * np.abs(factor))
 
+    def plus(self, other: "Answer") -> "Answer":
+        terms = self.terms + other.terms + np.abs(self.value) + np.abs(other.value)
+        return Answer(self.value + other.value, terms)
+
     def summed(self, dims: tuple[int, ...] | None = None) -> "Answer":
         terms = np.abs(self.value) + self.terms
         return Answer(np.sum(self.value, axis=dims), np.sum(terms, axis=dims))
+
+
+def total(x: Array, dims: tuple[int, ...]) -> Array:
+    """The sum of each row, in a shape that broadcasts against the rows."""
+    return np.sum(x, axis=dims, keepdims=True) if dims else x
 
 
 class _Precision(NamedTuple):
@@ -34,12 +47,6 @@ _PRECISIONS = {
     "float32": _Precision(2e-5, 2.0**-126, (2 - 2.0**-23) * 2.0**127),
 }
 TERM_TOLERANCE = 8 * 2.0**-24
-
-
-def as_float32(scalar: float) -> float:
-    """A scalar as a kernel receives it."""
-    with np.errstate(over="ignore"):
-        return float(np.float32(scalar))
 
 
 def mismatches(result: Array, answer: Answer, dtype: str) -> Array:

@@ -1,170 +1,127 @@
-"""The operators as one-line calls on NumPy, CuPy and other DLPack arrays.
+"""Each operator as a one-line call on NumPy, CuPy and other DLPack arrays.
 
-Names and defaults are those of `torch.nn.functional`. A result is of the first operand's array
-type and on its device, and a reduced loss has no dims.
+The functions are made from the operators' declarations, and go by their `op`. Names and defaults
+are those of `torch.nn.functional`. A result is of the first operand's array type and on its device,
+and a reduced loss has no dims. Several outputs come as a tuple.
 """
 
-from collections.abc import Hashable
+import functools
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
-from miopy import dtypes, problems, settings
-from miopy.arrays import view
-from miopy.execution import immediate
-from miopy.execution.call import Arrays, Call, signature
-from miopy.execution.memo import Memo
-from miopy.problems import Operator
-from miopy.problems.losses import RegressionLoss
+from miopy import dtypes, settings
+from miopy.execution import cache, placement, planning
+from miopy.execution.call import Arrays, Call
+from miopy.layout import Layout
+from miopy.problems import BUILT_IN, Operator, names
+from miopy.problems.declaration import operand_names, output_names, parameter_names
+from miopy.solvers.registry import load_plugins
 
-__all__ = [
-    "cross_entropy",
-    "hinge_embedding_loss",
-    "huber_loss",
-    "l1_loss",
-    "log_softmax",
-    "margin_ranking_loss",
-    "mse_loss",
-    "nll_loss",
-    "smooth_l1_loss",
-    "soft_margin_loss",
-    "softmax",
-]
+__all__ = ["function", *BUILT_IN]
 
-# PyTorch's words, since users' warning filters match on them.
-BROADCAST = (
-    "Using a target size ({target}) that is different to the input size ({input}). This will "
-    "likely lead to incorrect results due to broadcasting. Please ensure they have the same size."
-)
-IMPLICIT_DIM = (
-    "Implicit dimension choice for {} has been deprecated. "
-    "Change the call to include dim=X as an argument."
-)
-
-_IMMUTABLE = {type(None), int, float, str, np.int32, np.int64, np.float32, np.float64}
-_calls: Memo[Hashable, tuple[Call, str | None]] = Memo()
-immediate.MEMOS.append(_calls)
+_IMMUTABLE = {type(None), bool, int, float, str, np.int32, np.int64, np.float32, np.float64}
 
 
-def _run(operator: type[Operator], arrays: Arrays, **parameters: Any) -> Any:
-    values = parameters.values()
-    if _IMMUTABLE.issuperset(map(type, values)):
-        key = operator, signature(arrays), *map(type, arrays.values()), *values
-        call, warning = _calls.get(key) or _calls.remember(
-            key, _bind(_problem(operator, arrays, parameters), arrays)
-        )
-    else:  # such as a tensor of no dims, which is hashed by identity: only its value now counts
-        problem = _problem(operator, arrays, parameters)
-        key = problem.key, signature(arrays), *map(type, arrays.values())
-        call, warning = _calls.get(key) or _calls.remember(key, _bind(problem, arrays))
-    if warning:
-        settings.warn(warning)
-    return call(arrays)["output"]
+def _constants(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
+    """The values with lists as tuples, unless one may change, as a tensor of no dims may."""
+    constants = []
+    for value in values:
+        is_sequence = isinstance(value, tuple | list)
+        if not _IMMUTABLE.issuperset(map(type, value if is_sequence else [value])):
+            return None
+        constants.append(tuple(value) if is_sequence else value)
+    return tuple(constants)
 
 
-def _problem(operator: type[Operator], arrays: Arrays, parameters: dict[str, Any]) -> Operator:
-    described = {name: view(array, name).layout._asdict() for name, array in arrays.items()}
-    return operator(**described, **parameters)
+def _runner(operator: type[Operator], parameters: list[str]) -> Callable[..., Any]:
+    """A function of the arrays by name, the first of them, and the parameters' values."""
+    declared = output_names(operator)
+    pick = itemgetter("output") if len(declared) == 1 else lambda r: tuple(map(r.get, declared))
+
+    def pose(values: tuple[Any, ...], layouts: dict[str, Layout]) -> Operator:
+        described = {name: layout._asdict() for name, layout in layouts.items()}
+        return operator.model_validate(described | dict(zip(parameters, values, strict=True)))
+
+    def run(arrays: Arrays, first: Any, values: tuple[Any, ...]) -> Any:
+        poser: planning.Pose = pose
+        given: Any = values if _IMMUTABLE.issuperset(map(type, values)) else _constants(values)
+        key = given
+        if given is None:  # only the values that they have now count
+            views = placement.views_of(arrays)
+            given = pose(values, {name: view.layout for name, view in views.items()})
+            poser, key = planning.as_given, [given._identity]
+        shape = getattr(first, "shape", None)
+        calls = cache.calls(pose, shape if isinstance(shape, tuple) else None, *key, *arrays)
+        call: Call
+        for serves, call in calls:  # noqa: B007
+            if serves(*arrays.values()):
+                break
+        else:
+            call = cache.remember(calls, [*arrays.values()], planning.bind(poser, given, arrays))
+        if call.warning:
+            settings.warn(call.warning)
+        return pick(call(arrays))
+
+    return run
 
 
-def _bind(problem: Operator, arrays: Arrays) -> tuple[Call, str | None]:
-    """The call, and the warning that PyTorch gives with it."""
-    shapes, warning = {name: tensor.shape for name, tensor in problem.arguments.items()}, None
-    if isinstance(problem, problems.SoftmaxOperator) and problem.dim is None:
-        warning = IMPLICIT_DIM.format(problem.op)
-    elif isinstance(problem, RegressionLoss) and shapes["input"] != shapes["target"]:
-        warning = BROADCAST.format(**shapes)
-    return immediate.bind(problem, arrays), warning
+def _signature(operator: type[Operator]) -> list[tuple[str, str]]:
+    """Each parameter of the function, with its field. The start of the keywords is a "*"."""
+    own = [name for name in parameter_names(operator) if name not in ("output_dtype", "save")]
+    usual = [*operand_names(operator), *(["*", *own] if own else [])]
+    listed = operator.call_signature.split(",") if operator.call_signature else usual
+    pairs = (entry.strip().partition("=") for entry in listed)
+    return [(name, field or name) for name, _, field in pairs]
 
 
-def _named(dtype: Any) -> str | None:
-    return None if dtype is None else dtypes.name_of(dtype)
-
-
-def _labelled(input: Any, target: Any, weight: Any) -> Arrays:
-    return {"input": input, "target": target} | ({} if weight is None else {"weight": weight})
-
-
-def softmax(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
-    """exp(input), normalised to sum to 1 along `dim`. `dtype` is the result's."""
-    return _run(problems.Softmax, {"input": input}, dim=dim, output_dtype=_named(dtype))
-
-
-def log_softmax(input: Any, dim: int | None = None, *, dtype: Any = None) -> Any:
-    """The logarithm of softmax."""
-    return _run(problems.LogSoftmax, {"input": input}, dim=dim, output_dtype=_named(dtype))
-
-
-def nll_loss(
-    input: Any,
-    target: Any,
-    weight: Any = None,
-    *,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-) -> Any:
-    """Minus the input at each position's target class."""
-    arrays = _labelled(input, target, weight)
-    return _run(problems.NLLLoss, arrays, ignore_index=ignore_index, reduction=reduction)
-
-
-def cross_entropy(
-    input: Any,
-    target: Any,
-    weight: Any = None,
-    *,
-    ignore_index: int = -100,
-    reduction: str = "mean",
-    label_smoothing: float = 0.0,
-) -> Any:
-    """Log-softmax over the classes and NLL, fused."""
-    return _run(
-        problems.CrossEntropyLoss,
-        _labelled(input, target, weight),
-        ignore_index=ignore_index,
-        reduction=reduction,
-        label_smoothing=label_smoothing,
+@functools.cache
+def function(operator: type[Operator]) -> Callable[..., Any]:
+    """The one-line call of any operator, whatever its name."""
+    fields, operands, signature = (
+        operator.model_fields,
+        operand_names(operator),
+        _signature(operator),
     )
+    defaults = {n: field.get_default(call_default_factory=True) for n, field in fields.items()}
+    required = [name for name, field in fields.items() if field.is_required()]
+    head: list[str] = []
+    body, values, parameters = ["_arrays = {}"], "", []
+    for name, field in signature:
+        is_keyword = "*" in head or not any("=" in each for each in head)
+        is_bare = name == "*" or (field in required and is_keyword)
+        head.append(name if is_bare else f"{name}=_defaults[{field!r}]")
+        if field in operands:
+            test = "" if field in required else f"if {name} is not None: "
+            body.append(f"{test}_arrays[{field!r}] = {name}")
+        elif name != "*":
+            parameters.append(field)
+            values += f"_dtype_name({name}), " if field == "output_dtype" else f"{name}, "
+    # Source, since binding a Signature at each call would cost more than the launch.
+    body.append(f"return _run(_arrays, {signature[0][0]}, ({values}))")
+    namespace: dict[str, Any] = {
+        "__name__": __name__,
+        "_defaults": defaults,
+        "_run": _runner(operator, parameters),
+        "_dtype_name": lambda dtype: None if dtype is None else dtypes.name_of(dtype),
+    }
+    exec("\n ".join([f"def made({', '.join(head)}):", *body]), namespace)
+    made: Callable[..., Any] = namespace["made"]
+    made.__name__, made.__qualname__, made.__doc__ = operator.op, operator.op, operator.__doc__
+    return made
 
 
-def l1_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
-    """|input - target|."""
-    return _run(problems.L1Loss, {"input": input, "target": target}, reduction=reduction)
+def __getattr__(name: str) -> Callable[..., Any]:
+    """A built-in operator's function, or else a plugin's."""
+    if name not in BUILT_IN and not name.startswith("_"):
+        load_plugins()
+    if operator := BUILT_IN.get(name) or names.OPERATORS.get(name):
+        globals()[name] = function(operator)
+        return function(operator)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 
-def mse_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
-    """(input - target) squared."""
-    return _run(problems.MSELoss, {"input": input, "target": target}, reduction=reduction)
-
-
-def smooth_l1_loss(input: Any, target: Any, *, reduction: str = "mean", beta: float = 1.0) -> Any:
-    """Quadratic within `beta` of the target, and of slope 1 beyond."""
-    arrays = {"input": input, "target": target}
-    return _run(problems.SmoothL1Loss, arrays, reduction=reduction, beta=beta)
-
-
-def huber_loss(input: Any, target: Any, reduction: str = "mean", delta: float = 1.0) -> Any:
-    """Quadratic within `delta` of the target, and of slope `delta` beyond."""
-    arrays = {"input": input, "target": target}
-    return _run(problems.HuberLoss, arrays, reduction=reduction, delta=delta)
-
-
-def margin_ranking_loss(
-    input1: Any, input2: Any, target: Any, margin: float = 0.0, *, reduction: str = "mean"
-) -> Any:
-    """max(0, margin - target * (input1 - input2))."""
-    arrays = {"input1": input1, "input2": input2, "target": target}
-    return _run(problems.MarginRankingLoss, arrays, margin=margin, reduction=reduction)
-
-
-def hinge_embedding_loss(
-    input: Any, target: Any, margin: float = 1.0, *, reduction: str = "mean"
-) -> Any:
-    """The input where the target is 1, and max(0, margin - input) where it is -1."""
-    arrays = {"input": input, "target": target}
-    return _run(problems.HingeEmbeddingLoss, arrays, margin=margin, reduction=reduction)
-
-
-def soft_margin_loss(input: Any, target: Any, *, reduction: str = "mean") -> Any:
-    """log(1 + exp(-target * input))."""
-    return _run(problems.SoftMarginLoss, {"input": input, "target": target}, reduction=reduction)
+def __dir__() -> list[str]:
+    return __all__

@@ -20,6 +20,17 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
+class Span(NamedTuple):
+    """The bytes from a tensor's lowest element to its highest, relative to element zero."""
+
+    start: int = 0
+    stop: int = 0
+
+    @property
+    def size(self) -> int:
+        return self.stop - self.start
+
+
 class Layout(NamedTuple):
     """A shape, strides in elements and a dtype. Nothing here is validated."""
 
@@ -39,14 +50,13 @@ class Layout(NamedTuple):
         return dtypes.ITEMSIZES[self.dtype]
 
     @property
-    def span(self) -> range:
-        """The bytes from the lowest element to the highest, relative to element zero."""
+    def span(self) -> Span:
         if not self.size:
-            return range(0)
+            return Span()
         reaches = [(size - 1) * stride for size, stride in self._moving_dims()]
         low = sum(reach for reach in reaches if reach < 0)
         high = sum(reach for reach in reaches if reach > 0)
-        return range(low * self.itemsize, (high + 1) * self.itemsize)
+        return Span(low * self.itemsize, (high + 1) * self.itemsize)
 
     @property
     def order(self) -> list[int]:

@@ -13,7 +13,15 @@ VECTOR_BYTES = 16
 """The widest access that solvers plan, and so the alignment that the runtime checks for."""
 
 Config: TypeAlias = Mapping[str, int | str]
-Argument: TypeAlias = "int | float | np.number | tuple[Argument, ...]"
+Argument: TypeAlias = "int | float | Scalar | np.number | tuple[Argument, ...]"
+
+
+@dataclass(frozen=True)
+class Scalar:
+    """A kernel argument of one of NumPy's integer dtypes."""
+
+    value: int
+    dtype: str
 
 
 @dataclass(frozen=True)
@@ -31,6 +39,8 @@ class Device:
     compute_units: int = 128
     shared_bytes: int = 48 * 1024
     cache_bytes: int = 0
+    max_shared_bytes: int = 48 * 1024
+    """A block's static and dynamic shared memory together. `shared_bytes` limits the static."""
 
 
 @dataclass(frozen=True)
@@ -65,8 +75,8 @@ class Launch:
     """One kernel launch.
 
     The kernel's parameters are a pointer for each of `buffers` (an operand's name, scratch memory,
-    or None for null) and then `arguments`. An int is an `i64`, a float a `float`, a NumPy scalar
-    its own type and a tuple a struct.
+    or None for null) and then `arguments`. An int is an `i64`, a float a `float`, a `Scalar` or
+    NumPy scalar its own type and a tuple a struct. `shared_bytes` is dynamic shared memory.
     """
 
     kernel: Kernel
@@ -74,6 +84,7 @@ class Launch:
     block: int
     buffers: Sequence[Buffer]
     arguments: Sequence[Argument] = ()
+    shared_bytes: int = 0
 
 
 @dataclass(frozen=True)

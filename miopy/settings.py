@@ -18,12 +18,24 @@ from miopy.errors import MiopyError, MiopyWarning
 
 logger = logging.getLogger("miopy")
 _PACKAGE = f"{Path(__file__).parent}{os.sep}"
+_PER_CALL = [
+    f"MIOPY_{name}".encode()
+    for name in (
+        *("BACKEND", "SOLVER", "BETA_API", "CACHE_DIR", "DB_DIR"),
+        *("LOG_COMMANDS", "LOG_LEVEL", "CHECK_NUMERICS"),
+    )
+]
 _warned: dict[Hashable, object] = {}
 
 
 def text(name: str) -> str | None:
     """The value of a variable, or None if it is unset or blank."""
     return os.environ.get(name, "").strip() or None
+
+
+def snapshot() -> tuple[bytes | None, ...]:
+    """The variables that bear on how a call is prepared."""
+    return tuple(map(os.environb.get, _PER_CALL))
 
 
 def flag(name: str, default: bool = False) -> bool:

@@ -5,7 +5,7 @@ from typing import Any
 
 from miopy.errors import MiopyError
 from miopy.problems import Backward, Problem
-from miopy.problems.problem import operator_of
+from miopy.problems.backward import operator_of
 from miopy.solvers.registry import load_plugins
 
 MAX_JSON_BYTES = 1 << 16

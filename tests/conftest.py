@@ -7,7 +7,7 @@ import tempfile
 import pytest
 
 import miopy
-from miopy.execution.immediate import forget_choices
+from miopy.execution.cache import forget_choices
 from miopy.runtime import backends
 
 KEPT_VARIABLES = {"MIOPY_CACHE_DIR", "MIOPY_EMULATOR_ORDER"}

@@ -4,7 +4,7 @@ No array library but NumPy is imported here: whoever holds such an array has imp
 """
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -17,7 +17,17 @@ from miopy.arrays.numpy import NumPy
 from miopy.arrays.torch import Torch
 from miopy.errors import OperandError
 
-__all__ = ["HOST", "LIBRARIES", "Library", "Place", "View", "is_array", "naming", "view"]
+__all__ = [
+    "HOST",
+    "LIBRARIES",
+    "Library",
+    "Place",
+    "View",
+    "guard_of",
+    "is_array",
+    "naming",
+    "view",
+]
 
 
 class _Libraries(dict[type, Library]):
@@ -58,5 +68,30 @@ def naming(name: str) -> Iterator[None]:
 
 
 def view(array: Any, name: str) -> View:
-    with naming(name):
+    try:  # `naming` would cost as much as the view
         return LIBRARIES[type(array)].view(array)
+    except OperandError as error:
+        raise OperandError(f"{name}: {error}") from None
+
+
+def guard_of(arrays: Sequence[Any]) -> Callable[..., bool]:
+    """A test that so many arrays differ from these in their pointers alone. It keeps none alive."""
+    kinds = list(map(type, arrays))
+    libraries = [LIBRARIES[kind] for kind in kinds]
+    if len(set(map(type, libraries))) == 1 and (quick := libraries[0].guard(arrays)):
+        return quick
+    expected = [
+        (kind, library.signature, library.signature(array))
+        for kind, library, array in zip(kinds, libraries, arrays, strict=True)
+    ]
+
+    def serves(*arrays: Any) -> bool:
+        try:
+            for array, (kind, signature, same) in zip(arrays, expected, strict=False):
+                if type(array) is not kind or signature(array) != same:
+                    return False
+        except (OperandError, RuntimeError):  # `view` will say what is wrong, and with which
+            return False
+        return True
+
+    return serves

@@ -4,7 +4,7 @@ from collections.abc import Callable, Hashable
 from typing import Any
 
 from miopy import dtypes
-from miopy.arrays.library import Library, Memory, Place, View, from_byte_strides
+from miopy.arrays.library import Library, Memory, Place, StreamAllocator, View, from_byte_strides
 from miopy.layout import Layout
 
 
@@ -27,13 +27,23 @@ class CuPy(Library):
         current = self._cupy.cuda.get_current_stream
         return lambda: current(place.device).ptr
 
+    def stream_allocator(self) -> StreamAllocator:
+        held: dict[int, Any] = {}
+
+        def allocate(size: int, stream: int) -> int:
+            memory = self._cupy.cuda.alloc(size)
+            held[memory.ptr] = memory
+            return int(memory.ptr)
+
+        return StreamAllocator(allocate, held.pop, serves_capture=lambda: False)
+
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         cupy, device, span = self._cupy, like.device.id, layout.span
         strides = tuple(stride * layout.itemsize for stride in layout.strides)
 
         def allocate() -> Any:
             with cupy.cuda.Device(device):
-                pointer = cupy.cuda.alloc(len(span)) - span.start
+                pointer = cupy.cuda.alloc(span.size) - span.start
                 return cupy.ndarray(layout.shape, dtypes.to_numpy(layout.dtype), pointer, strides)
 
         return allocate

@@ -149,8 +149,8 @@ class Exported:
     def empty(cls, layout: Layout, device: tuple[int, int], memory: Memory | None) -> "Exported":
         span = layout.span
         if device == _CPU or memory is None:
-            return cls(layout.over(np.empty(len(span), np.uint8)))
-        pointer, owner = memory.reserve(len(span))
+            return cls(layout.over(np.empty(span.size, np.uint8)))
+        pointer, owner = memory.reserve(span.size)
         return cls(array_at(pointer - span.start, layout, owner), device, memory)
 
     def __dlpack_device__(self) -> tuple[int, int]:
@@ -191,9 +191,9 @@ class Exported:
             raise BufferError("this array cannot be copied")
         layout = from_byte_strides(array.shape, array.strides, array.dtype)
         span, copied = layout.span, self.empty(layout, device, self._memory)._array
-        if span:
+        if span.size:
             starts = copied.ctypes.data + span.start, array.ctypes.data + span.start
-            self._memory.copy(*starts, len(span))
+            self._memory.copy(*starts, span.size)
         return copied
 
 
@@ -204,7 +204,7 @@ class DLPack(Library):
         return Loan(array).view._replace(pointer=0)
 
     def signature(self, array: Any) -> Hashable:
-        return array.__class__, self.view(array)
+        return self.view(array)
 
     def pointer(self, array: Loan) -> int:
         return array.view.pointer

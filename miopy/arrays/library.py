@@ -31,6 +31,7 @@ class View(NamedTuple):
     layout: Layout
     place: Place
     writable: bool = True
+    requires_grad: bool = False
 
 
 class Memory(Protocol):
@@ -41,6 +42,16 @@ class Memory(Protocol):
 
     def copy(self, destination: int, source: int, size: int) -> None:
         """Copy between any two memories, and wait."""
+
+
+class StreamAllocator(NamedTuple):
+    """A library's own pool. It hands out freed memory again only for work on the same stream."""
+
+    allocate: Callable[[int, int], int]
+    """The address of so many bytes, for use on the library's current stream, which is given."""
+    free: Callable[[int], object]
+    serves_capture: Callable[[], bool]
+    """Whether the graph that is being captured would keep what is allocated now."""
 
 
 Hook = Callable[[Mapping[str, Any]], None]
@@ -74,6 +85,10 @@ class Library(ABC):
         """A function that gives the library's current stream on a device."""
         return lambda: 0
 
+    def stream_allocator(self) -> StreamAllocator | None:
+        """For scratch memory on the current device, if the library has one."""
+        return None
+
     @abstractmethod
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         """A function that makes an array of `layout`, of the type and on the device of `like`."""
@@ -104,7 +119,7 @@ def array_at(pointer: int, layout: Layout, owner: object = None) -> Array:
     interface = {
         "version": 3,
         "data": (pointer + layout.span.start or 1, False),
-        "shape": (len(layout.span),),
+        "shape": (layout.span.size,),
         "typestr": "|u1",
     }
     return layout.over(np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)))

@@ -18,7 +18,7 @@ class NumPy(Library):
         return View(self.pointer(array), layout, HOST, array.flags.writeable)
 
     def signature(self, array: Any) -> Hashable:
-        return array.__class__, array.shape, array.strides, array.dtype, array.flags.writeable
+        return array.shape, array.strides, array.dtype, array.flags.writeable
 
     def pointer(self, array: Any) -> int:
         # A scalar's array interface describes a temporary copy; its buffer is its own memory.
@@ -27,5 +27,5 @@ class NumPy(Library):
         return int(array.ctypes.data)
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
-        size = len(layout.span)
+        size = layout.span.size
         return lambda: layout.over(np.empty(size, np.uint8))

@@ -5,7 +5,16 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
-from miopy.arrays.library import HOST, Hook, Library, Memory, Place, View, checked_dtype
+from miopy.arrays.library import (
+    HOST,
+    Hook,
+    Library,
+    Memory,
+    Place,
+    StreamAllocator,
+    View,
+    checked_dtype,
+)
 from miopy.errors import OperandError
 from miopy.layout import Layout
 
@@ -40,7 +49,7 @@ class Torch(Library):
             raise OperandError(f"expected a tensor on the CPU or a GPU, got one on {array.device}")
         layout = Layout(tuple(array.shape), array.stride(), checked_dtype(array.dtype))
         try:
-            return View(array.data_ptr(), layout, place)
+            return View(array.data_ptr(), layout, place, True, array.requires_grad)
         except RuntimeError as error:
             raise OperandError(f"expected a tensor with memory of its own: {error}") from None
 
@@ -55,13 +64,13 @@ class Torch(Library):
         )
 
     def guard(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
+        if len(set(map(id, arrays))) < len(arrays):  # it fails a tensor that it meets twice
+            return None
         # torch.compile's own check, in C++, of type, dtype, device, dispatch keys, shape, strides
         # and requires_grad. It is private to PyTorch, so `signature` serves wherever it is missing.
         try:
             guards = self._torch._C._dynamo.guards.TensorGuards(
-                *arrays,
-                dynamic_dims_sizes=[list(array.shape) for array in arrays],
-                dynamic_dims_strides=[list(array.stride()) for array in arrays],
+                *arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None
             )
         except (AttributeError, TypeError):
             return None
@@ -102,6 +111,22 @@ class Torch(Library):
     def stream(self, place: Place) -> Callable[[], int]:
         # torch.cuda.current_stream() alone costs as much as a launch.
         return partial(self._torch._C._cuda_getCurrentRawStream, place.device)
+
+    def stream_allocator(self) -> StreamAllocator:
+        core = self._torch._C
+
+        def serves_capture() -> bool:
+            try:
+                core._CUDAGraph.get_currently_capturing_graph()
+            except RuntimeError:  # some other library's capture
+                return False
+            return True
+
+        return StreamAllocator(
+            core._cuda_cudaCachingAllocator_raw_alloc,
+            core._cuda_cudaCachingAllocator_raw_delete,
+            serves_capture,
+        )
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         if any(stride < 0 for stride in layout.strides):

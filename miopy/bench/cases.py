@@ -9,7 +9,7 @@ from typing import Any
 
 from miopy import dtypes
 from miopy.dtypes import DType
-from miopy.problems import OPERATORS, Backward, Operator, Problem, TensorDescriptor
+from miopy.problems import BUILT_IN, Backward, Operator, Problem, TensorDescriptor
 from miopy.problems.tensor import dense
 
 PUBLISHED = Path(__file__).with_name("published.csv")
@@ -17,6 +17,9 @@ PUBLISHED = Path(__file__).with_name("published.csv")
 
 Their tables give neither margin ranking's margin nor the meaning of "transposed": those are ours.
 """
+LAYERS = PUBLISHED.with_name("layers.csv")
+"""Layers at the shapes of public networks. `passes` counts how often a step must move the first
+tensor's bytes. A row runs once miopy has an operator of its name."""
 CHANNELS_LAST = (0, 2, 3, 1)
 _SHOWN = ("dim", "reduction")
 
@@ -31,6 +34,8 @@ class Benchmark:
     """How many elements past an aligned address each input starts."""
     with_forward: bool = False
     """Whether the problem is a backward that is timed together with its forward."""
+    floor_bytes: int | None = None
+    """What it must move, where that is given and not worked out from its operands."""
 
     @property
     def timed(self) -> list[Problem]:
@@ -63,7 +68,7 @@ class Benchmark:
 
 
 def _operator(op: str, first: TensorDescriptor, **fields: Any) -> Operator:
-    return OPERATORS[op].model_validate(OPERATORS[op].operands_for(first) | fields)
+    return BUILT_IN[op].model_validate(BUILT_IN[op].operands_for(first) | fields)
 
 
 def _backward(forward: Operator) -> Backward:
@@ -80,7 +85,7 @@ def published() -> list[Benchmark]:
         note = "transposed" if row["layout"] == "transposed" else ""
         if note:
             order[0], order[-1] = order[-1], order[0]
-        fields = {k: v for k, v in row.items() if v and k in OPERATORS[row["op"]].model_fields}
+        fields = {k: v for k, v in row.items() if v and k in BUILT_IN[row["op"]].model_fields}
         dtype: Any = row["dtype"]
         forward = _operator(row["op"], dense(shape, dtype, order), **fields)
         problem = forward if row["direction"] == "forward" else _backward(forward)
@@ -159,6 +164,22 @@ def step() -> list[Benchmark]:
     return [Benchmark("step", forward.backward(), with_forward=True) for forward in forwards]
 
 
+def layers() -> list[Benchmark]:
+    orders = {"channels_last": CHANNELS_LAST, "heads_transposed": (0, 2, 1, 3)}
+    cases = []
+    for row in csv.DictReader(LAYERS.read_text().splitlines()):
+        if operator := BUILT_IN.get(row["op"]):
+            dtype: Any = row["dtype"]
+            first = dense(
+                tuple(map(int, row["shape"].split("x"))), dtype, orders.get(row["layout"])
+            )
+            note = row["where"] + f", {row['layout']}" * (row["layout"] in orders)
+            floor = int(row["passes"]) * first.size * first.itemsize
+            step = operator.training_case(first).backward()
+            cases.append(Benchmark("layers", step, note, with_forward=True, floor_bytes=floor))
+    return cases
+
+
 def scaling() -> list[Benchmark]:
     """Each case is followed by the same with ten times the rows."""
     cases = []
@@ -190,5 +211,6 @@ SUITES: dict[str, Callable[[], list[Benchmark]]] = {
     "cross-entropy": cross_entropy,
     "awkward": awkward,
     "step": step,
+    "layers": layers,
     "scaling": scaling,
 }

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-Work = Callable[[int], Any]
+TimedCall = Callable[[int], Any]
 """One call on the set of tensors with this index. It returns what it allocated."""
 
 _CACHES = 4
@@ -26,7 +26,7 @@ class Rotation(NamedTuple):
     sets: int
     calls: int
 
-    def play(self, work: Work) -> list[Any]:
+    def play(self, work: TimedCall) -> list[Any]:
         # Holding on to each set's results makes the allocator rotate the outputs too.
         results: list[Any] = [None] * self.sets
         for call in range(self.calls):
@@ -42,7 +42,7 @@ class Clock:
     def rotation(self, footprint: int) -> Rotation:
         return Rotation(1, 1)
 
-    def time_us(self, work: Work, rotation: Rotation, captures: bool = True) -> float:
+    def time_us(self, work: TimedCall, rotation: Rotation, captures: bool = True) -> float:
         """The median time of one call."""
         times = []
         for _ in range(3):
@@ -51,7 +51,7 @@ class Clock:
             times.append(1e6 * (time.perf_counter() - start))
         return statistics.median(times) / rotation.calls
 
-    def memory_bytes(self, work: Work) -> int | None:
+    def memory_bytes(self, work: TimedCall) -> int | None:
         """The most that a call allocates at once."""
         return None
 
@@ -77,7 +77,7 @@ class GraphClock(Clock):
         calls = min(max(_GRAPH_BYTES // footprint, 4), _MAX_CALLS)
         return Rotation(sets, sets * math.ceil(calls / sets))
 
-    def time_us(self, work: Work, rotation: Rotation, captures: bool = True) -> float:
+    def time_us(self, work: TimedCall, rotation: Rotation, captures: bool = True) -> float:
         if not captures:
             return self._median_us(lambda: rotation.play(work)) / rotation.calls
         # During a capture the allocator cannot give back what earlier graphs left cached.
@@ -106,7 +106,7 @@ class GraphClock(Clock):
         spans = [events[i].elapsed_time(events[i + 1]) for i in range(_REPLAYS)]
         return 1e3 * float(statistics.median(spans))
 
-    def memory_bytes(self, work: Work) -> int:
+    def memory_bytes(self, work: TimedCall) -> int:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         work(0)

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
 
-from miopy.bench import cases, choice
+from miopy.bench import cases, chains
 from miopy.bench.results import Timing
 from miopy.errors import BackendError
 from miopy.execution.immediate import execute
@@ -37,7 +37,7 @@ def _hiprtc_compile(op: str, backend: str, device: int) -> Timing:
         target = backends.target(AMD_ARCH)
     except BackendError as error:
         return Timing(skipped=str(error))
-    for launch in choice.first_guess(problem, target)._plan.launches:
+    for launch in chains.heuristic(problem, target).plan.launches:
         cache.compile_now(assemble(launch.kernel, target, aligned=True), target)
     return Timing(time_us=1e6 * (time.perf_counter() - start))
 

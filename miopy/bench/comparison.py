@@ -5,18 +5,18 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
-from miopy.bench import choice, peers, tensors
+from miopy.bench import chains, peers, tensors
 from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Clock
 from miopy.bench.cudnn import cudnn
 from miopy.bench.results import Timing
-from miopy.bench.tensors import Tensors
+from miopy.bench.tensors import TensorSet
 from miopy.bench.verification import verify
 from miopy.errors import VerificationError
 from miopy.execution.solution import Solution
 from miopy.tuning.samples import reference_inputs
 
-PEERS: dict[str, Callable[[Benchmark, list[Tensors]], peers.Job]] = {
+PEERS: dict[str, Callable[[Benchmark, list[TensorSet]], peers.Job]] = {
     "eager": peers.eager,
     "compile": peers.compiled,
     "liger": peers.liger,
@@ -78,9 +78,9 @@ class Comparison:
                 if not torch.stack([_same_bits(sets[0][name], e[name]) for e in sets]).all():
                     raise VerificationError(f"{name}: equal inputs gave different results")
         self._verified = [sets[0][name] for name in case.problem.outputs if name != "saved"]
-        return Timing(time_us=time_us, memory_bytes=choice.memory_bytes(timed))
+        return Timing(time_us=time_us, memory_bytes=chains.memory_bytes(timed))
 
-    def _verify(self, given: Tensors) -> None:
+    def _verify(self, given: TensorSet) -> None:
         for problem in self._case.timed:
             verify(problem, {n: given[n] for n in reference_inputs(problem)}, self._sets[0])
 

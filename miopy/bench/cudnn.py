@@ -10,8 +10,8 @@ from torch import Tensor
 
 from miopy.bench.cases import Benchmark
 from miopy.bench.peers import Job, Unlike, softmax_dim
-from miopy.bench.tensors import Tensors
-from miopy.problems import SoftmaxOperator
+from miopy.bench.tensors import TensorSet
+from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.tensor import dense
 
 _NCHW = 0
@@ -42,7 +42,7 @@ def _created(kind: str) -> ctypes.c_void_p:
     return pointer
 
 
-def cudnn(case: Benchmark, sets: list[Tensors]) -> Job:
+def cudnn(case: Benchmark, sets: list[TensorSet]) -> Job:
     operator, first = case.problem.operator, case.first
     if not isinstance(operator, SoftmaxOperator) or case.with_forward:
         raise Unlike("it has softmax and log-softmax only")

@@ -2,17 +2,21 @@
 
 import inspect
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
 from miopy.bench.cases import Benchmark
-from miopy.bench.clock import Work
-from miopy.bench.tensors import Tensors
-from miopy.problems import CrossEntropyLoss, Operator, Softmax, SoftmaxOperator
+from miopy.bench.clock import TimedCall
+from miopy.bench.tensors import TensorSet
+from miopy.problems import Operator
+from miopy.problems.activations.softmax import Softmax
+from miopy.problems.activations.softmax_operator import SoftmaxOperator
+from miopy.problems.losses.cross_entropy import CrossEntropyLoss
+from miopy.problems.norms.rms_norm import RMSNorm
 
-Function = Callable[[Tensors], Tensor]
+Function = Callable[[TensorSet], Tensor]
 
 
 class Unlike(Exception):
@@ -20,7 +24,7 @@ class Unlike(Exception):
 
 
 class Job(NamedTuple):
-    work: Work
+    work: TimedCall
     """It returns the case's outputs in order, "saved" aside."""
     captures: bool = True
 
@@ -39,12 +43,13 @@ def _functional(operator: Operator) -> Function:
         raise Unlike("PyTorch's result has another dtype")
     known = inspect.signature(function).parameters
     parameters = {k: v for k, v in operator if k in known and k not in operator.arguments}
+    parameters |= {name: v for name, v in operator.spellings()[0].items() if name in known}
     if isinstance(operator, SoftmaxOperator):
         parameters = {"dim": softmax_dim(operator)}
     return lambda tensors: function(**tensors, **parameters)
 
 
-def _through_autograd(function: Function, case: Benchmark, sets: list[Tensors]) -> Work:
+def _through_autograd(function: Function, case: Benchmark, sets: list[TensorSet]) -> TimedCall:
     operands = [{name: each[name] for name in case.problem.operator.arguments} for each in sets]
     if case.direction == "forward":
         return lambda index: (function(operands[index]),)
@@ -63,11 +68,11 @@ def _through_autograd(function: Function, case: Benchmark, sets: list[Tensors]) 
     return lambda index: backward(index, outputs[index])
 
 
-def eager(case: Benchmark, sets: list[Tensors]) -> Job:
+def eager(case: Benchmark, sets: list[TensorSet]) -> Job:
     return Job(_through_autograd(_functional(case.problem.operator), case, sets))
 
 
-def compiled(case: Benchmark, sets: list[Tensors]) -> Job:
+def compiled(case: Benchmark, sets: list[TensorSet]) -> Job:
     from torch._functorch import config as functorch
     from torch._inductor import config as inductor
 
@@ -80,7 +85,7 @@ def compiled(case: Benchmark, sets: list[Tensors]) -> Job:
     return Job(_through_autograd(function, case, sets))
 
 
-def liger(case: Benchmark, sets: list[Tensors]) -> Job:
+def liger(case: Benchmark, sets: list[TensorSet]) -> Job:
     operator = case.problem.operator
     try:
         from liger_kernel.transformers import functional
@@ -99,4 +104,11 @@ def liger(case: Benchmark, sets: list[Tensors]) -> Job:
         own = [each | {"input": each["input"].clone()} for each in sets]
         work = _through_autograd(lambda t: functional.liger_cross_entropy(**t, **fields), case, own)
         return Job(work, captures=False)
-    raise Unlike("it has softmax along the last dim, and a whole step of (N, C) cross-entropy")
+    if isinstance(operator, RMSNorm) and operator.weight and case.with_forward:
+        eps = operator.eps or torch.finfo(torch.float32).eps
+
+        def norm(t: TensorSet) -> Any:  # in place, it would write over the upstream gradient
+            return functional.liger_rms_norm(t["input"], t["weight"], eps, in_place=False)
+
+        return Job(_through_autograd(norm, case, sets))
+    raise Unlike("it has softmax along the last dim, and steps of RMSNorm and (N, C) cross-entropy")

@@ -11,6 +11,7 @@ from miopy.errors import MiopyError
 from miopy.runtime import files
 
 OURS = "miopy"
+REPEATED = "miopy repeated"
 MAX_BYTES = 256 << 20
 
 
@@ -28,6 +29,9 @@ class Timing(BaseModel):
     @classmethod
     def failed(cls, error: Exception) -> "Timing":
         return cls(error=f"{type(error).__name__}: {error}"[:2000])
+
+
+ByWay = dict[str, dict[str, Timing]]
 
 
 class Measured(BaseModel):
@@ -67,9 +71,11 @@ class Run(BaseModel):
     tuned: bool = False
     ceiling_gb_s: float | None = None
     cases: list[Measured] = []
-    host: dict[str, dict[str, Timing]] = {}
+    host: ByWay = {}
     """The wall time of a call, by operator and then by way of calling."""
-    cold: dict[str, dict[str, Timing]] = {}
+    new_shapes: ByWay = {}
+    """The same through `miopy.functional`, by what is new in each call."""
+    cold: ByWay = {}
     """The wall time with an empty kernel cache, by operator and then by what was timed."""
 
     @property
@@ -80,7 +86,7 @@ class Run(BaseModel):
     def timings(self) -> list[tuple[str, str, Timing]]:
         """Every timing, after what was run and who ran it."""
         groups = [(case.label, case.times) for case in self.cases]
-        groups += [*self.host.items(), *self.cold.items()]
+        groups += [*self.host.items(), *self.new_shapes.items(), *self.cold.items()]
         return [(what, who, timing) for what, times in groups for who, timing in times.items()]
 
     @property
@@ -121,6 +127,7 @@ def load(paths: Sequence[Path]) -> Run:
         merged.cases = list(cases.values())
         merged.versions |= run.versions
         merged.host |= run.host
+        merged.new_shapes |= run.new_shapes
         merged.cold |= run.cold
         merged.ceiling_gb_s = run.ceiling_gb_s or merged.ceiling_gb_s
     return merged

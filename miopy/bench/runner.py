@@ -1,4 +1,4 @@
-"""A whole run: compile ahead, measure case by case, and save after each."""
+"""A whole run: precompile, measure case by case, and save after each."""
 
 import contextlib
 import json
@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING
 
 from rich.progress import Progress
 
-from miopy.bench import choice
+from miopy.bench import chains
 from miopy.bench.cases import Benchmark
 from miopy.bench.cold import cold_times
 from miopy.bench.result_file import ResultFile
-from miopy.bench.results import OURS, Measured, Run, Timing
+from miopy.bench.results import OURS, ByWay, Measured, Run, Timing
 from miopy.bench.traffic import fewest_bytes
 from miopy.runtime import backends
 from miopy.runtime.handle import Handle
@@ -83,8 +83,14 @@ class Runner:
     jobs: int = 1
     file: ResultFile | None = None
 
-    def run(self, cases: Sequence[Benchmark], host: Sequence[str], cold: Sequence[str]) -> Run:
-        """`host` and `cold` name the operators for those two suites."""
+    def run(
+        self,
+        cases: Sequence[Benchmark],
+        host: Sequence[str],
+        cold: Sequence[str],
+        new_shapes: Sequence[str] = (),
+    ) -> Run:
+        """The last three name the operators for those suites."""
         device = self.handle.properties
         run = Run(
             version=1,
@@ -98,7 +104,9 @@ class Runner:
             with _clock_for(self.handle) as clock:
                 self._measure_all(cases, clock, run)
         if host:
-            self._time_host(host, run)
+            self._time_host("host_times", host, run.host, run)
+        if new_shapes:
+            self._time_host("new_shape_times", new_shapes, run.new_shapes, run)
         if cold:
             for op in self.progress.track(cold, description="cold calls"):
                 run.cold[op] = cold_times(op, self.handle)
@@ -109,15 +117,15 @@ class Runner:
         if self.file:
             self.file.save(run)
 
-    def _time_host(self, ops: Sequence[str], run: Run) -> None:
+    def _time_host(self, measure: str, ops: Sequence[str], times: ByWay, run: Run) -> None:
         with _clock_for(self.handle) as clock:  # left at once: models run on the default stream
             if clock is None:
-                run.host = {op: {OURS: Timing(skipped=_NO_TORCH)} for op in ops}
+                times.update({op: {OURS: Timing(skipped=_NO_TORCH)} for op in ops})
                 return self._save(run)
-        from miopy.bench.host import host_times
+        from miopy.bench import host
 
         for op in self.progress.track(ops, description="host time"):
-            run.host[op] = host_times(op, self.handle, clock.device)
+            times[op] = getattr(host, measure)(op, self.handle, clock.device)
             self._save(run)
 
     def _too_slow(self, case: Benchmark) -> bool:
@@ -127,7 +135,7 @@ class Runner:
     def _measure_all(self, cases: Sequence[Benchmark], clock: "Clock | None", run: Run) -> None:
         runnable = [case for case in cases if not self._too_slow(case)]
         for _ in self.progress.track(range(1), description="compiling kernels"):
-            choice.precompile(runnable, self.handle, self.tuned, self.jobs)
+            chains.precompile(runnable, self.handle, self.tuned, self.jobs)
         if clock and "compile" in self.peers and self.jobs > 1 and len(runnable) > self.jobs // 2:
             from miopy.bench.warming import warm
 
@@ -155,7 +163,7 @@ class Runner:
             self._save(run)
 
     def _described(self, case: Benchmark, ceiling_gb_s: float | None) -> Measured:
-        moved = sum(map(fewest_bytes, case.timed))
+        moved = case.floor_bytes or sum(map(fewest_bytes, case.timed))
         return Measured(
             suite=case.suite,
             label=case.label,
@@ -169,14 +177,14 @@ class Runner:
         )
 
     def _measure(self, case: Benchmark, measured: Measured, clock: "Clock | None") -> None:
-        chain = choice.chain(case, self.handle, self.tuned)
+        chain = chains.chain(case, self.handle, self.tuned)
         timed = chain[-len(case.timed) :]
         measured.solvers = [solution.solver for solution in timed]
         measured.configs = [dict(solution.config) for solution in timed]
         tensors = (case.problem.operator.operands | case.problem.operands).values()
         if clock is None or any(stride < 0 for tensor in tensors for stride in tensor.strides):
             reason = "PyTorch has no negative strides" if clock else _NO_TORCH
-            measured.times[OURS] = choice.time_alone(case, timed, self.handle)
+            measured.times[OURS] = chains.time_alone(case, timed, self.handle)
             measured.times |= {peer: Timing(skipped=reason) for peer in self.peers}
             return
         from miopy.bench.comparison import Comparison

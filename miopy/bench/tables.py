@@ -8,7 +8,7 @@ from math import inf
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from miopy.bench.results import OURS, Measured, Run, Timing
+from miopy.bench.results import OURS, REPEATED, Measured, Run, Timing
 
 _CLEAR_RATIO, _CLEAR_US = 1.1, 0.3
 _FROM_MASKS = ("hinge_embedding_loss", "backward")
@@ -95,7 +95,7 @@ def _overall(suites: dict[str, list[Measured]], peers: list[str]) -> Table:
         "cross-entropy, forward and backward": [c for c in fused if c.direction != "step"],
         "cross-entropy step": [case for case in fused if case.direction == "step"],
         "hinge step": suites.get("step", []),
-        **{suite: suites.get(suite, []) for suite in ("awkward", "workload")},
+        **{suite: suites.get(suite, []) for suite in ("awkward", "layers", "workload")},
     }
     distinct = {n: c for n, c in groups.items() if n == "published" or c != published}
     return _summary("Overall", distinct, peers)
@@ -170,6 +170,18 @@ def _by_way(title: str, times: dict[str, dict[str, Timing]], unit_us: float) -> 
     return Table(title, ["", *times], [row for row in rows if any(row[1:])])
 
 
+def _new_shapes(run: Run) -> Table:
+    def cell(ways: dict[str, Timing], way: str) -> str:
+        time, repeated = (ways.get(each, Timing()).time_us for each in (way, REPEATED))
+        added = f" ({time - repeated:+.0f})" if time and repeated and way != REPEATED else ""
+        return _cell(time, "{:.1f}") + added
+
+    columns = list(dict.fromkeys(way for ways in run.new_shapes.values() for way in ways))
+    rows = [[op, *(cell(ways, way) for way in columns)] for op, ways in run.new_shapes.items()]
+    title = "Host time of miopy.functional in us (what that adds to a repeated call)"
+    return Table(title, ["", *columns], [row for row in rows if any(row[1:])])
+
+
 def _problems(run: Run) -> Iterator[Table]:
     timings = run.timings()
     skipped = Counter((who, t.skipped) for _, who, t in timings if t.skipped)
@@ -204,5 +216,6 @@ def of_run(run: Run, verbose: bool = False) -> list[Table]:
         every += [_scaling(cases)] if suite == "scaling" else _summaries(suite, cases, peers[suite])
     every.append(_overall(suites, run.peers))
     every.append(_by_way("Host time a call in us (over the row above)", run.host, 1))
+    every.append(_new_shapes(run))
     every.append(_by_way("With an empty kernel cache, in seconds", run.cold, 1e6))
     return [table for table in (*every, *_problems(run)) if table.rows]

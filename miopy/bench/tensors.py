@@ -7,16 +7,16 @@ from torch import Tensor
 from miopy.bench.cases import Benchmark
 from miopy.problems import Operator, TensorDescriptor
 
-Tensors = dict[str, Tensor]
+TensorSet = dict[str, Tensor]
 _POOL = 2**16
 
 
 def _length(tensor: TensorDescriptor) -> int:
-    return len(tensor.layout.span) // tensor.itemsize
+    return tensor.layout.span.size // tensor.itemsize
 
 
-def _random(
-    operator: Operator, name: str, length: int, dtype: str, device: torch.device, seed: int
+def random_storage(
+    operator: Operator, name: str, length: int, dtype: str, device: torch.device, seed: int = 0
 ) -> Tensor:
     """The operator knows what is valid, but draws on the host: resample a pool of its values."""
     shape = (*(1 for _ in next(iter(operator.arguments.values())).shape), min(length, _POOL))
@@ -28,13 +28,15 @@ def _random(
     return pool[torch.randint(_POOL, (length,), generator=generator, device=device)]
 
 
-def random_inputs(case: Benchmark, device: torch.device, copies: int) -> list[Tensors]:
+def random_inputs(case: Benchmark, device: torch.device, copies: int) -> list[TensorSet]:
     """Equal sets of what the forward reads, and of what else a backward is given from outside."""
     forward = case.problem.operator
     given = {name: t for name, t in case.problem.inputs.items() if name not in forward.outputs}
-    sets: list[Tensors] = [{} for _ in range(copies)]
+    sets: list[TensorSet] = [{} for _ in range(copies)]
     for seed, (name, tensor) in enumerate((forward.inputs | given).items()):
-        storage = _random(forward, name, _length(tensor) + case.offset, tensor.dtype, device, seed)
+        storage = random_storage(
+            forward, name, _length(tensor) + case.offset, tensor.dtype, device, seed
+        )
         for index, each in enumerate(sets):
             own = storage.clone() if index else storage
             each[name] = own.as_strided(tensor.shape, tensor.strides, case.offset).detach()

@@ -1,15 +1,12 @@
 """The fewest bytes that a problem must move through device memory."""
 
 import math
+from typing import cast
 
-from miopy.problems import (
-    Backward,
-    CrossEntropyLoss,
-    NLLLoss,
-    Problem,
-    SoftmaxOperator,
-    TensorDescriptor,
-)
+from miopy.problems import Backward, Problem, TensorDescriptor
+from miopy.problems.activations.softmax_operator import SoftmaxOperator
+from miopy.problems.losses.cross_entropy import CrossEntropyLoss
+from miopy.problems.losses.nll import NLLLoss
 
 SECTOR = 32
 ON_CHIP = 128 * 1024
@@ -42,13 +39,17 @@ def _footprint(tensor: TensorDescriptor, dims: tuple[int, ...]) -> int:
     return math.prod(tensor.shape[d] for d in dims) * min(step * tensor.itemsize, SECTOR)
 
 
+def _sums_again(problem: Problem) -> bool:
+    return cast(CrossEntropyLoss, problem.operator).row_formula(problem).sums > 0
+
+
 def _read_again(problem: Problem) -> int:
     """Results that depend on a whole row take a second read of one that is too long."""
     operator, inputs = problem.operator, problem.inputs
     backward = isinstance(problem, Backward)
     if isinstance(operator, SoftmaxOperator):
         dims, names = operator.dims, ["output", "grad_output"] if backward else ["input"]
-    elif isinstance(operator, CrossEntropyLoss) and backward and not operator.saves_rows:
+    elif isinstance(operator, CrossEntropyLoss) and backward and _sums_again(problem):
         dims, names = (operator.axis,), ["input"]
     else:
         return 0

@@ -1,10 +1,11 @@
 """The reference's NumPy formulas, run in float64 on the device that holds the data."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
+import torch._numpy
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
 
@@ -13,25 +14,11 @@ from miopy.errors import VerificationError
 from miopy.problems import Problem
 from miopy.tuning.samples import expect_decisive
 
-_EXACT: dict[str, Callable[..., Tensor]] = {
-    **{
-        name: getattr(torch, name)
-        for name in """add subtract multiply negative absolute square maximum minimum less
-        less_equal greater greater_equal not_equal isnan isinf isfinite bitwise_and bitwise_or
-        logical_and logical_or logical_not""".split()  # noqa: SIM905
-    },
-    "equal": torch.eq,
-    "invert": torch.bitwise_not,
-    "sign": lambda x: torch.where(x.isnan(), x, x.sign()),
-}
-# PyTorch would take integers to float32 for these.
-_REAL = ("divide", "exp", "expm1", "log", "log1p", "sqrt", "tanh", "cosh", "sinh", "logaddexp")
-
 
 class Wide(NDArrayOperatorsMixin):
-    """A float64, int64 or bool tensor that answers to NumPy's functions.
+    """A float64, int64 or bool tensor that answers to NumPy's functions, by PyTorch's own of them.
 
-    A function that it lacks raises TypeError.
+    One that PyTorch lacks raises AttributeError.
     """
 
     def __init__(self, tensor: Tensor) -> None:
@@ -44,56 +31,18 @@ class Wide(NDArrayOperatorsMixin):
     def __array__(self, *_: Any, **__: Any) -> Any:
         raise TypeError("a device array cannot become a NumPy array")
 
-    def lift(self, value: Any) -> Tensor:
-        """Left to PyTorch, a Python float would become float32."""
-        if isinstance(value, Wide):
-            return value.tensor
-        return torch.tensor(np.asarray(value), device=self.tensor.device)
+    def _call(self, name: str, arguments: Any, options: Any) -> "Wide":
+        unwrapped = (each.tensor if isinstance(each, Wide) else each for each in arguments)
+        with self.tensor.device:
+            return Wide(getattr(torch._numpy, name)(*unwrapped, **options).tensor)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
-        name = ufunc.__name__
-        if method != "__call__" or options or name not in (*_EXACT, *_REAL):
-            return NotImplemented
-        tensors = [self.lift(value) for value in inputs]
-        if name in _REAL:
-            return Wide(getattr(torch, name)(*(tensor.double() for tensor in tensors)))
-        return Wide(_EXACT[name](*tensors))
+        return (
+            self._call(ufunc.__name__, inputs, options) if method == "__call__" else NotImplemented
+        )
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
-        method = getattr(self, f"_np_{function.__name__}", None)
-        return Wide(method(*arguments, **options)) if method else NotImplemented
-
-    def _reduce(self, reduce: Any, x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-        dims = tuple(range(len(x.shape))) if axis is None else axis
-        # To PyTorch no dims means all of them.
-        return self.lift(x if dims == () else Wide(reduce(x.tensor, dims, keepdims)))
-
-    def _np_sum(self, x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return self._reduce(torch.sum, x, axis, keepdims)
-
-    def _np_amax(self, x: Any, axis: Any = None, *, keepdims: bool = False) -> Tensor:
-        return self._reduce(torch.amax, x, axis, keepdims)
-
-    _np_max = _np_amax
-
-    def _np_all(self, x: Any) -> Tensor:
-        return self.lift(x).all()
-
-    def _np_where(self, condition: Any, x: Any, y: Any) -> Tensor:
-        return torch.where(self.lift(condition), self.lift(x), self.lift(y))
-
-    def _np_clip(self, x: Any, low: Any, high: Any) -> Tensor:
-        raised = self.lift(x if low is None else np.maximum(x, low))
-        return raised if high is None else torch.minimum(raised, self.lift(high))
-
-    def _np_reshape(self, x: Any, shape: Any) -> Tensor:
-        return self.lift(x).reshape(shape)
-
-    def _np_broadcast_to(self, x: Any, shape: Any) -> Tensor:
-        return self.lift(x).expand(shape)
-
-    def _np_arange(self, stop: int) -> Tensor:
-        return torch.arange(stop, device=self.tensor.device)
+        return self._call(function.__name__, arguments, options)
 
 
 def _widened(tensor: Tensor) -> Tensor:
@@ -123,5 +72,9 @@ def verify(problem: Problem, arrays: Mapping[str, Tensor], results: Mapping[str,
     with np.errstate(all="ignore"):
         try:
             _check(problem, arrays, results, Wide)
-        except (TypeError, AttributeError):  # a plugin's formula needs more of NumPy
+        except (
+            TypeError,
+            AttributeError,
+            NotImplementedError,
+        ):  # a plugin's formula needs more of NumPy
             _check(problem, arrays, results, lambda tensor: tensor.cpu().numpy())

@@ -1,7 +1,6 @@
 """The command line."""
 
 import functools
-import itertools
 import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -13,19 +12,15 @@ from typer.core import TyperCommand
 import miopy
 from miopy import settings
 from miopy.cli import bench, caches, machine, precompile, run, shared_options, tuning
-from miopy.cli.argv import expect_value, explain
+from miopy.cli.argv import expect_values, explain
 from miopy.cli.console import complain
 from miopy.errors import MiopyError
 
 
-class _Command(TyperCommand):
+class _StrictCommand(TyperCommand):
     def parse_args(self, context: Any, args: list[str]) -> list[str]:
-        """Left to typer, an option whose value is missing would take the next option for it."""
         options = (each for each in self.params if not getattr(each, "is_flag", True))
-        flags = {flag for option in options for flag in option.opts}
-        for arg, following in itertools.pairwise(args):
-            if arg in flags:
-                expect_value(arg, following)
+        expect_values(args, {flag for option in options for flag in option.opts})
         return super().parse_args(context, args)
 
 
@@ -36,7 +31,7 @@ app = typer.Typer(
     rich_markup_mode=None,
     context_settings={"max_content_width": 100},
 )
-_command = functools.partial(app.command, cls=_Command)
+_command = functools.partial(app.command, cls=_StrictCommand)
 _command(**shared_options.PASSES_ARGS)(run.run)
 _command(**shared_options.PASSES_ARGS)(tuning.find)
 _command()(bench.bench)

@@ -1,45 +1,69 @@
 """Taking a command's args apart. They come from a shell or from a workload file alike."""
 
-import difflib
+import itertools
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from typing import Any
 
+import click
 from pydantic import ValidationError
 
 from miopy.errors import MiopyError
 
 
-def expect_value(flag: str, arg: str | None) -> str:
-    """The arg after an option, unless that is another option, long or short."""
-    if arg is None or re.match(r"--|-[A-Za-z]$", arg):
-        raise MiopyError(f"{flag}: expected a value after it")
-    return arg
+def expect_values(args: Sequence[str], flags: Collection[str]) -> None:
+    """Left to click, an option whose value is missing would take the next option for it."""
+    for arg, following in itertools.pairwise([*args, "--"]):
+        if arg in flags and re.match(r"--|-[A-Za-z]$", following):
+            raise MiopyError(f"{arg}: expected a value after it")
 
 
-def values_of(
-    args: Iterable[str], spellings: Mapping[str, str], switches: Collection[str] = ()
-) -> dict[str, str]:
-    """The value of each option, under the name that `spellings` gives it.
+class Parser:
+    """Options that are `--name value` or `--name=value`, by name and with each of their spellings.
 
-    An option is `--name value` or `--name=value`. One of `switches` alone means "true".
+    One of `switches` alone means "true".
     """
-    values: dict[str, str] = {}
-    rest = iter(args)
-    for arg in rest:
-        flag, equals, value = arg.partition("=")
-        if flag not in spellings:
-            if not arg.startswith("-"):
-                raise MiopyError(f"expected an option, got {arg!r}")
-            close = difflib.get_close_matches(flag.lower(), spellings, n=1, cutoff=0.7)
+
+    def __init__(
+        self, spellings: Mapping[str, Sequence[str]], switches: Collection[str] = ()
+    ) -> None:
+        self._names = {f"option{index}": name for index, name in enumerate(spellings)}
+        self._spellings = spellings
+        self._valued = {
+            flag for n, flags in spellings.items() if n not in switches for flag in flags
+        }
+        bare: dict[str, Any] = {"is_flag": False, "flag_value": "true"}
+        options: list[click.Parameter] = [
+            click.Option(
+                [key, *dict.fromkeys(spellings[name])],
+                multiple=True,
+                **bare if name in switches else {},
+            )
+            for key, name in self._names.items()
+        ]
+        self._command = click.Command(None, params=options, add_help_option=False)
+        self._command.allow_extra_args = True
+
+    def values_of(self, args: Sequence[str]) -> dict[str, str]:
+        expect_values(args, self._valued)
+        # To click, "=" after a short option is part of its value.
+        split = [part for arg in args for part in re.split(r"(?<=^-[A-Za-z])=", arg)]
+        try:
+            context = self._command.make_context(None, split)
+        except click.NoSuchOption as error:
+            close = error.possibilities
             hint = f"did you mean {close[0]}?" if close else "--help lists the options"
-            raise MiopyError(f"no such option: {flag!r}; {hint}")
-        name = spellings[flag]
-        if not equals:
-            value = "true" if name in switches else expect_value(flag, next(rest, None))
-        if values.setdefault(name, value) != value:
-            raise MiopyError(f"{flag}: given twice, as {values[name]!r} and {value!r}")
-    return values
+            raise MiopyError(f"no such option: {error.option_name!r}; {hint}") from None
+        if context.args:
+            raise MiopyError(f"expected an option, got {context.args[0]!r}")
+        values: dict[str, str] = {}
+        for key, given in context.params.items():
+            for value in given:
+                if values.setdefault(self._names[key], value) != value:
+                    flag = self._spellings[self._names[key]][0]
+                    raise MiopyError(f"{flag}: given twice, as {given[0]!r} and {value!r}")
+        return values
 
 
 def integers(flag: str, text: str) -> tuple[int, ...]:

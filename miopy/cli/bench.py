@@ -20,12 +20,13 @@ from miopy.cli import workload
 from miopy.cli.console import print_table
 from miopy.cli.destinations import expect_replaceable
 from miopy.errors import MiopyError
-from miopy.problems import OPERATORS
+from miopy.problems import BUILT_IN
+from miopy.problems.names import OPERATORS
 from miopy.runtime import files
 from miopy.runtime.handle import Handle
 from miopy.solvers import registry
 
-_SUITES = (*cases.SUITES, "host", "cold")
+_SUITES = (*cases.SUITES, "host", "new-shapes", "cold")
 _PEERS = ("eager", "compile", "liger", "cudnn")
 _DIRECTIONS = ("forward", "backward", "step")
 _MAX_JOBS = 16
@@ -96,7 +97,7 @@ def bench(
     """Time and verify miopy beside PyTorch and the copy ceiling."""
     registry.load_plugins()
     suites = _among("--suite", suite, _SUITES)
-    ops = _among("--op", op, list(OPERATORS))
+    ops = _among("--op", op, sorted({operator.op for operator in OPERATORS.values()}))
     directions = _among("--direction", direction, _DIRECTIONS)
     kinds = _among("--dtype", dtype, dtypes.FLOATS)
     rivals = _among("--peers", peers, (*_PEERS, "none"))
@@ -122,11 +123,15 @@ def bench(
     if load:
         run = results.load(load)
         run.cases = [c for c in run.cases if wanted(c) and (not suites or c.suite in suites)]
-        run.host, run.cold = (
+        run.host, run.new_shapes, run.cold = (
             {name: ways for name, ways in times.items() if not ops or name in ops}
             if not suites or which in suites
             else {}
-            for which, times in (("host", run.host), ("cold", run.cold))
+            for which, times in (
+                ("host", run.host),
+                ("new-shapes", run.new_shapes),
+                ("cold", run.cold),
+            )
         )
     else:
         suites = suites or ([] if file else ["published"])
@@ -135,7 +140,8 @@ def bench(
         chosen = list(filter(wanted, chosen))
         small = [name for name in cases.SMALL_OPS if not ops or name in ops]
         host, cold = (small if name in suites else [] for name in ("host", "cold"))
-        if not (chosen or host or cold):
+        fresh = [name for name in BUILT_IN if not ops or name in ops] * ("new-shapes" in suites)
+        if not (chosen or host or cold or fresh):
             raise MiopyError("no case is left to run: loosen --op, --direction, --dtype or --match")
         handle = Handle(backend, device)
         # Compiling a peer for the CPU takes long, and says nothing about a GPU.
@@ -147,7 +153,7 @@ def bench(
             Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress,
         ):
             named = [peer for peer in rivals if peer != "none"]
-            run = Runner(handle, named, progress, tuned, jobs, saved).run(chosen, host, cold)
+            run = Runner(handle, named, progress, tuned, jobs, saved).run(chosen, host, cold, fresh)
     _show(run, verbose, markdown)
     if plot:
         from miopy.bench.chart import draw

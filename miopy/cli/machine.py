@@ -10,7 +10,7 @@ import miopy
 from miopy.cli import shared_options
 from miopy.cli.console import progress_bar
 from miopy.errors import MiopyError
-from miopy.problems import OPERATORS
+from miopy.problems.names import typed_names
 from miopy.runtime import backends
 from miopy.runtime.handle import Handle
 from miopy.solvers import SOLVERS
@@ -45,7 +45,7 @@ def info() -> None:
         for line in _describe(backend):
             print(f"  {line}")
     load_plugins()
-    print(f"\noperators: {', '.join(sorted(OPERATORS))}")
+    print(f"\noperators: {', '.join(typed_names())}")
     print(f"solvers: {', '.join(sorted(SOLVERS))}")
 
 

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from miopy import problems
-from miopy.cli.argv import explaining, integers, values_of
+import miopy
+from miopy.cli.argv import Parser, explaining, integers
 from miopy.errors import MiopyError
 from miopy.problems import Operator, Problem, TensorDescriptor
 from miopy.problems.tensor import dense
@@ -55,53 +55,53 @@ def _spaced(values: Values) -> TensorDescriptor:
     return _tensor(values, strides=(outermost * (1 if values["contiguous"] else 2), *inner))
 
 
-def _normalised(values: Values, **parameters: Any) -> Operator:
-    operator = problems.LogSoftmax if values["algorithm"] == 2 else problems.Softmax
+def _normalised(values: Values, **parameters: Any) -> Any:
+    operator = miopy.LogSoftmax if values["algorithm"] == 2 else miopy.Softmax
     return operator(input=_tensor(values), **parameters)
 
 
-def _softmax(values: Values) -> Operator:
+def _softmax(values: Values) -> Any:
     over = {"dim": 1} if values["mode"] else {"mode": "instance"}
     shape = tuple(values[size] for size in "nchw")
     blend = {name: values[name] for name in ("alpha", "beta")}
     return _normalised(values | {"shape": shape}, **over, **blend)
 
 
-def _softmax_v3(values: Values) -> Operator:
+def _softmax_v3(values: Values) -> Any:
     return _normalised(values, dim=values["dim"])
 
 
-def _smooth_l1(values: Values) -> Operator:
+def _smooth_l1(values: Values) -> Any:
     x = _tensor(values)
-    return problems.SmoothL1Loss(
+    return miopy.SmoothL1Loss(
         input=x, target=_swapped(x, values), reduction=values["reduction"], beta=values["beta"]
     )
 
 
-def _margin_ranking(values: Values) -> Operator:
+def _margin_ranking(values: Values) -> Any:
     x = _swapped(_tensor(values), values)
-    return problems.MarginRankingLoss(
+    return miopy.MarginRankingLoss(
         input1=x, input2=x, target=x, reduction=values["reduction"], margin=values["margin"]
     )
 
 
-def _hinge_embedding(values: Values) -> Operator:
+def _hinge_embedding(values: Values) -> Any:
     target = _tensor(values, dtype="int8")
-    return problems.HingeEmbeddingLoss(
+    return miopy.HingeEmbeddingLoss(
         input=_spaced(values), target=target, reduction=values["reduction"], margin=values["margin"]
     )
 
 
-def _soft_margin(values: Values) -> Operator:
+def _soft_margin(values: Values) -> Any:
     strides = values["strides"]
     x = _spaced(values) if strides == (-1,) else _tensor(values, strides=strides)
-    return problems.SoftMarginLoss(input=x, target=_tensor(values), reduction=values["reduction"])
+    return miopy.SoftMarginLoss(input=x, target=_tensor(values), reduction=values["reduction"])
 
 
-def _nll(values: Values) -> Operator:
+def _nll(values: Values) -> Any:
     x = _tensor(values)
-    target = dense(problems.NLLLoss.operands_for(x)["target"].shape, "int32")
-    return problems.NLLLoss(
+    target = dense(miopy.NLLLoss.operands_for(x)["target"].shape, "int32")
+    return miopy.NLLLoss(
         input=x,
         target=_swapped(target, values),
         reduction=values["reduction"],
@@ -218,8 +218,7 @@ def flags_of(name: str) -> Iterator[tuple[str, str]]:
 def parse(args: Sequence[str]) -> Command:
     """What the args after `MIOpenDriver` ask for."""
     (build, flags), dtype = _split(args[0] if args else "")
-    spellings = {spelling: key for key, flag in flags.items() for spelling in flag[:2]}
-    given = values_of(args[1:], spellings)
+    given = Parser({key: flag[:2] for key, flag in flags.items()}).values_of(args[1:])
     values: Values = {key: flag.default for key, flag in flags.items()}
     values |= {key: flags[key].read(text) for key, text in given.items()}
     if values["iter"] < 1:
@@ -227,7 +226,7 @@ def parse(args: Sequence[str]) -> Command:
     with explaining({key: f"{flag.long} ({flag.short})" for key, flag in flags.items()}):
         forward = build(values | {"dtype": dtype})
         # A margin ranking's target is a label there, with no gradient.
-        ranks = isinstance(forward, problems.MarginRankingLoss)
+        ranks = isinstance(forward, miopy.MarginRankingLoss)
         backward = forward.backward(wanted=("input1", "input2") if ranks else None)
     directions: list[list[Problem]] = [[forward, backward], [forward], [backward]]
     switches = (bool(values[key]) for key in ("verify", "time", "wall"))

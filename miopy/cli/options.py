@@ -4,11 +4,11 @@ import functools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Literal, get_args, get_origin
 
-from miopy.cli.argv import explaining, integers, values_of
+from miopy.cli.argv import Parser, explaining, integers
 from miopy.errors import MiopyError
 from miopy.layout import Layout
-from miopy.problems import OPERATORS, Operator, Problem, TensorDescriptor, command
-from miopy.problems.problem import operator_of
+from miopy.problems import Operator, Problem, TensorDescriptor, command, names
+from miopy.problems.declaration import operand_names
 from miopy.solvers.registry import load_plugins
 
 DIRECTION, WANTED = "--direction", "--wanted"
@@ -17,9 +17,9 @@ DIRECTION, WANTED = "--direction", "--wanted"
 def operator_named(op: str) -> type[Operator]:
     load_plugins()
     try:
-        return operator_of({"op": op})
+        return names.typed_as(op)
     except ValueError:
-        known = ", ".join(sorted(OPERATORS))
+        known = ", ".join(names.typed_names())
         raise MiopyError(f"no operator is named {op!r}; there are {known}") from None
 
 
@@ -31,12 +31,12 @@ class Options:
         self.operands = command.operand_options(operator)
         self.parameters = command.parameter_options(operator)
         described = [flag for parts in self.operands.values() for flag in parts.values()]
-        self.spellings = {
-            command.PARAMETER_PREFIX + command.option(name)[2:]: flag
-            for name, flag in self.parameters.items()
-        } | {flag: flag for flag in (*described, *self.parameters.values(), DIRECTION, WANTED)}
+        spellings = {flag: [flag] for flag in (*described, DIRECTION, WANTED)}
+        for name, flag in self.parameters.items():
+            spellings[flag] = [flag, command.PARAMETER_PREFIX + command.option(name)[2:]]
         fields = operator.model_fields
         self.switches = {f for n, f in self.parameters.items() if fields[n].annotation is bool}
+        self.parser = Parser(spellings, self.switches)
 
     def help(self) -> Iterator[tuple[str, str]]:
         """Each option, and what it does."""
@@ -44,8 +44,8 @@ class Options:
         yield "--shape 8x21x64", f'The sizes of {first}, or "{command.SCALAR}". Required.'
         yield "--dtype DTYPE", "float16, bfloat16 or float32. Default: float32."
         yield "--strides 1344,64,1", "In elements. Default: contiguous."
-        names = ", ".join(command.option(name)[2:] for name in others)
-        yield "--NAME-shape, -dtype, -strides", f"The same, for {names}."
+        listed = ", ".join(command.option(name)[2:] for name in others)
+        yield "--NAME-shape, -dtype, -strides", f"The same, for {listed}."
         for name, flag in self.parameters.items():
             field = self.operator.model_fields[name]
             if name == "output_dtype":
@@ -69,7 +69,7 @@ class _Line:
     def __init__(self, options: Options, args: Sequence[str], files: Mapping[str, Layout]) -> None:
         self.options = options
         self.files = files
-        self.values = values_of(args, options.spellings, options.switches)
+        self.values = options.parser.values_of(args)
         """What has not been used yet."""
 
     def describes(self, name: str, parts: Sequence[str] = command.PARTS) -> bool:
@@ -99,7 +99,7 @@ class _Line:
 
     def forward(self) -> Operator:
         operator, flags = self.options.operator, self.options.parameters
-        first, *others = command.operand_names(operator)
+        first, *others = operand_names(operator)
         leader = self.tensor(first, None)
         usual = command.usual_operands(operator, leader)
         fields: dict[str, Any] = {first: leader}
@@ -117,9 +117,9 @@ class _Line:
                 fields[name] = command.parse_value(self.values.pop(flag), annotation)
         with explaining(flags):
             problem = operator.model_validate(fields)
-            if describes_output:
-                return problem.model_copy(update={"output": self.tensor("output", problem.result)})
-        return problem
+            outputs = problem.declared_outputs.items()
+            described = {n: self.tensor(n, t) for n, t in outputs if self.describes(n)}
+            return problem.model_copy(update=described) if described else problem
 
     def backward(self, forward: Operator) -> Problem:
         if not forward.differentiable:
@@ -127,8 +127,9 @@ class _Line:
         wanted = self.values.pop(WANTED).split(",") if WANTED in self.values else None
         with explaining({}):
             upstream = self.tensor("grad_output", forward.result)
-            defaults = forward.backward(upstream, wanted).outputs
-            described = {n: self.tensor(n, t) for n, t in defaults.items() if self.describes(n)}
+            usual = forward.backward(upstream, wanted)
+            defaults = (usual.upstream | usual.outputs).items()
+            described = {n: self.tensor(n, t) for n, t in defaults if self.describes(n)}
             return forward.backward(upstream, wanted, **described)
 
 
@@ -136,7 +137,7 @@ def parse(args: Sequence[str], files: Mapping[str, Layout] | None = None) -> Pro
     """The problem of `OP --option ...`. `files` has the layouts of the operands that have data."""
     if not args or args[0].startswith("-"):
         load_plugins()
-        raise MiopyError(f"expected an operator first: one of {', '.join(sorted(OPERATORS))}")
+        raise MiopyError(f"expected an operator first: one of {', '.join(names.typed_names())}")
     line = _Line(options_of(operator_named(args[0])), args[1:], files or {})
     direction = line.values.pop(DIRECTION, "forward")
     if direction not in ("forward", "backward"):

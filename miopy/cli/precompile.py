@@ -1,6 +1,5 @@
 """`miopy compile`: fill a kernel cache for a workload, with no GPU."""
 
-import json
 import multiprocessing
 import os
 from collections.abc import Generator, Iterable, Iterator, Mapping
@@ -20,10 +19,11 @@ from miopy.errors import CompileError, MiopyError
 from miopy.plan import Config, Device, Plan
 from miopy.problems import Problem
 from miopy.problems.command import command_line
+from miopy.problems.problem import SAVED
 from miopy.runtime import backends, cache, code_object, files
 from miopy.runtime.source import Source, assemble
 from miopy.solvers import registry
-from miopy.tuning import database, samples
+from miopy.tuning import database, keys
 
 _Tuned = dict[tuple[str, str], list[Config]]
 
@@ -50,7 +50,7 @@ def _tuned_configs() -> _Tuned:
     tuned: _Tuned = {}
     for path in sorted(settings.database_dir().glob("*/*.json")):
         if record := database.usable(path):
-            key = json.dumps(record.problem, sort_keys=True)
+            key = keys.text_of(record.problem)
             tuned.setdefault((key, record.solver), []).append(record.config)
     return tuned
 
@@ -59,12 +59,12 @@ def _plans(
     problem: Problem, device: Device, tuned: _Tuned, exhaustive: bool
 ) -> Iterator[tuple[str, Plan]]:
     """Each solver's first guess and tuned configs: whatever `execute` or `find` may launch."""
-    if samples.SAVED in problem.inputs:  # only the forward can make that
+    if SAVED in problem.inputs:  # only the forward can make that
         yield from _plans(problem.operator, device, tuned, exhaustive)
-    key = json.dumps(database.tuning_key(problem), sort_keys=True)
+    texts = list(map(keys.text_of, keys.keys_of(problem)))
     solvers, failures = registry.candidates(problem, device), {}
     for solver in solvers:
-        stored = tuned.get((key, solver.name), [])
+        stored = [config for text in texts for config in tuned.get((text, solver.name), [])]
         try:
             for index, config in enumerate(solver.configs(problem, device)):
                 if not index or exhaustive or config in stored:

@@ -12,7 +12,7 @@ from miopy.bench.traffic import fewest_bytes
 from miopy.cli import miopen, npy, options, shared_options
 from miopy.cli.console import config_text, counted, device_text
 from miopy.dtypes import Array
-from miopy.execution.immediate import ranked
+from miopy.execution.choice import ranked
 from miopy.execution.solution import Solution
 from miopy.problems import Problem
 from miopy.problems.command import command_line
@@ -23,9 +23,10 @@ from miopy.tuning.trial import Trial
 
 def _choose(problem: Problem, handle: Handle, solver: str | None, verifies: bool) -> Solution:
     """What `execute` would take, which is printed before anything can fail on the device."""
-    solution = next(ranked(problem, handle.properties, handle, solver))
+    choice = next(ranked(problem, handle.properties, solver))
     if not verifies:
-        solution._expect_sound()
+        choice.expect_sound(problem)
+    solution = Solution(problem, choice, handle.properties, handle)
     _print("problem", command_line(problem))
     _print("backend", device_text(handle))
     _print("solver", f"{solution.solver} {config_text(solution.config)}".strip())

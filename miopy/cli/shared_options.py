@@ -8,7 +8,7 @@ import typer
 
 from miopy.cli import options
 from miopy.cli.console import print_table
-from miopy.problems import OPERATORS
+from miopy.problems.names import typed_names
 from miopy.solvers.registry import load_plugins
 
 PASSES_ARGS: dict[str, Any] = {
@@ -43,5 +43,5 @@ def show_problem_help(context: typer.Context, args: list[str] | None) -> NoRetur
         operator = options.operator_named(args[0])
         show_help(context, f"Options of {operator.op}", options.options_of(operator).help())
     load_plugins()
-    summaries = {op: (cls.__doc__ or "").partition("\n")[0] for op, cls in OPERATORS.items()}
+    summaries = {op: (cls.__doc__ or "").partition("\n")[0] for op, cls in typed_names().items()}
     show_help(context, "Operators", sorted(summaries.items()))

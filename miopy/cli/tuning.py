@@ -94,7 +94,7 @@ def tune(
             best = find_solutions(problem, handle=handle, exhaustive=exhaustive, refresh=refresh)[0]
             _expect_stored(problem, handle)
             # Timing needs the aligned variant only, and a stored result needs neither.
-            for variant in precompile.variants(best._plan, handle.properties):
+            for variant in precompile.variants(best._choice.plan, handle.properties):
                 cache.compiled(variant.source, variant.device)
         except (MiopyError, MemoryError) as error:
             complain(error)

@@ -9,8 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+import click
+
 from miopy.cli import miopen, options
-from miopy.cli.argv import expect_value
+from miopy.cli.argv import expect_values
 from miopy.cli.console import counted
 from miopy.errors import MiopyError
 from miopy.problems import Problem
@@ -25,7 +27,6 @@ _MAX_REPORTED = 10
 
 _VERSION = re.compile(r"#\s*miopy\s+workload\s+([0-9]+)\s*", re.IGNORECASE)
 _PROGRAM = re.compile(r"(?:(miopy\s+run)|miopy\s+driver|MIOpenDriver(?:\.exe)?)(?:\s|$)", re.I)
-_COLOUR = re.compile(r"\x1b\[[0-9;]*[A-Za-z]")
 # These say how to run a problem, not which, and map to whether a value follows.
 _HOW_TO_DRIVE = dict.fromkeys(("--backend", "--device", "--solver"), True)
 _HOW_TO_RUN = _HOW_TO_DRIVE | {"--seed": True, "--results": True}
@@ -49,18 +50,19 @@ class _Command(NamedTuple):
         if self.text.endswith("\\"):
             raise MiopyError("expected the whole command on one line, got a backslash at its end")
         try:
-            rest = iter(shlex.split(self.text, comments=True))
+            args = shlex.split(self.text, comments=True)
         except ValueError:
             raise MiopyError("a quotation is not closed") from None
         ignored = _HOW_TO_DRIVE if self.is_miopen else _HOW_TO_RUN
-        for arg in rest:
+        expect_values(args, [flag for flag, has_value in ignored.items() if has_value])
+        for arg in (rest := iter(args)):
             flag = arg.partition("=")[0]
             if flag == "--data":
                 raise MiopyError("--data: a workload reads no arrays; give shapes and dtypes")
             if flag not in ignored:
                 yield arg
             elif ignored[flag] and flag == arg:
-                expect_value(flag, next(rest, None))
+                next(rest)
 
 
 def _lines(path: Path) -> Iterator[tuple[int, str]]:
@@ -72,7 +74,7 @@ def _lines(path: Path) -> Iterator[tuple[int, str]]:
         raise MiopyError(f"{path}: {error.strerror}{advice}") from None
     text = io.TextIOWrapper(io.BytesIO(content), "utf-8-sig", errors="replace", newline="\n")
     for number, line in enumerate(text, 1):
-        for piece in _COLOUR.sub("", line).split("\r"):
+        for piece in click.unstyle(line).split("\r"):
             if piece := piece.strip():
                 yield number, piece
 
@@ -97,6 +99,15 @@ def _commands(path: Path) -> tuple[dict[_Command, list[int]], int]:
     return commands, others
 
 
+def _canonical(problem: Problem) -> str:
+    """The same for all spellings of one problem."""
+    if not (spelling := problem.operator.spellings()[0]):
+        return problem.key
+    operator = problem.operator.model_copy(update=spelling)
+    is_forward = problem is problem.operator
+    return (operator if is_forward else problem.model_copy(update={"forward": operator})).key
+
+
 def read(path: Path) -> Workload:
     """The problems in a file. Nothing in it is run, or given to a shell."""
     commands, others = _commands(path)
@@ -117,7 +128,7 @@ def read(path: Path) -> Workload:
                 malformed.append("and perhaps more")
                 break
         else:
-            problems.update((problem.key, problem) for problem in found)
+            problems.update((_canonical(problem), problem) for problem in found)
     if malformed:
         raise MiopyError("\n".join(malformed))
 

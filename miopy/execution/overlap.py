@@ -1,7 +1,6 @@
 """Refusing outputs that share memory with another operand."""
 
 from collections.abc import Collection, Mapping
-from typing import NamedTuple
 
 import numpy as np
 
@@ -13,15 +12,9 @@ from miopy.problems import Problem
 _MAX_WORK = 10_000
 
 
-class Hazard(NamedTuple):
-    """Two operands, by position, and the distances between pointers at which their spans meet."""
-
-    written: int
-    other: int
-    above: int
-    below: int
-    may_coincide: bool
-    """Whether they may be the very same array."""
+Hazard = tuple[int, int, int, int, bool]
+"""A written operand and another, by position; the two distances between their pointers within which
+their spans meet; and whether they may be the very same array. A plain tuple unpacks fastest."""
 
 
 def hazards(
@@ -34,7 +27,7 @@ def hazards(
         (i, name, t) for i, (name, t) in enumerate(layouts.items()) if name in given and t.size
     ]
     return [
-        Hazard(
+        (
             i,
             j,
             b.span.start - a.span.stop,

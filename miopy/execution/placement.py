@@ -38,9 +38,12 @@ def or_default(handle: Handle | None, where: Place = HOST) -> Handle:
     return handle
 
 
-def place(problem: Problem, given: Mapping[str, Any], handle: Handle | None) -> Placement:
-    _check_names(problem, given)
-    views = {name: arrays.view(array, name) for name, array in given.items()}
+def views_of(given: Mapping[str, Any]) -> dict[str, View]:
+    return {name: arrays.view(array, name) for name, array in given.items()}
+
+
+def place(problem: Problem, views: dict[str, View], handle: Handle | None) -> Placement:
+    _check_names(problem, views)
     for name, tensor in problem.operands.items():
         if name in views and not views[name].layout.matches(tensor.layout):
             raise OperandError(f"{name}: expected {tensor.layout}, got {views[name].layout}")

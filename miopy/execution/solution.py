@@ -7,15 +7,16 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field, ValidationError
 
 from miopy import settings, stored
-from miopy.errors import MiopyError
-from miopy.execution import placement
-from miopy.execution.call import Arrays, Call, Calls
-from miopy.plan import Config, Device, Plan
+from miopy.errors import MiopyError, NoSolverError
+from miopy.execution import cache, placement
+from miopy.execution.call import Arrays, Binding, Call, sizes_of, without_none
+from miopy.execution.choice import Choice, first_guess, planned, ranked
+from miopy.plan import Config, Device
 from miopy.problems import Problem
 from miopy.runtime.context import Context
 from miopy.runtime.handle import Handle
 from miopy.runtime.invoker import Invoker
-from miopy.solvers import Solver, registry
+from miopy.solvers import registry
 from miopy.tuning.database import Records
 
 
@@ -34,42 +35,33 @@ class Solution:
     """
 
     def __init__(
-        self,
-        problem: Problem,
-        solver: Solver,
-        config: Config,
-        device: Device,
-        handle: Handle | None = None,
-        time_us: float | None = None,
+        self, problem: Problem, choice: Choice, device: Device, handle: Handle | None = None
     ) -> None:
         self.problem = problem
-        self.solver = solver.name
-        self.config: Config = dict(config)
-        self.time_us = time_us
+        self.solver = choice.solver.name
+        self.config = choice.config
+        self.time_us = choice.time_us
         """The measured time of one call, or None if it was not measured."""
-        self._solver = solver
+        self._choice = choice
         self._device = device
-        self._is_wrong = False
-        """Whether the tuning database says that it gives wrong answers."""
-        if not all(isinstance(value, int | str) for value in config.values()):
-            raise MiopyError(f"expected a config of ints and strings, got {config}")
-        self._plan = solver.plan(problem, device, config)
-        if not isinstance(self._plan, Plan):
-            raise MiopyError(f"expected a Plan from plan(), got {self._plan!r}")
-        self._calls = Calls(
-            lambda arrays: self._bind(arrays, placement.place(problem, arrays, handle))
-        )
+        self._handle = handle
 
     @property
     def workspace_bytes(self) -> int:
-        return self._plan.workspace_bytes
+        return self._choice.plan.workspace_bytes
 
     def execute(self, **arrays: Any) -> Arrays:
         """Run on arrays named as the operands, and return the outputs by name.
 
         Outputs that are not given are allocated. `workspace=` lends `workspace_bytes` of memory.
         """
-        return self._calls.run(arrays)
+        calls = cache.calls(self, *arrays)
+        for serves, call in calls:
+            if serves(*arrays.values()):
+                return call(arrays)  # type: ignore[no-any-return]
+        if (given := without_none(arrays)) is not arrays:
+            return self.execute(**given)
+        return cache.remember(calls, [*arrays.values()], self._bind(arrays).__call__)(arrays)
 
     def to_json(self) -> str:
         saved = _Saved(
@@ -92,7 +84,8 @@ class Solution:
             raise MiopyError(f"solution: {first['loc'][0]}: {first['msg']}{got}") from None
         problem = stored.problem_from_data(saved.problem)
         device = placement.or_default(handle).properties
-        return _restore(problem, saved.solver, saved.config, device, handle, saved.time_us)
+        choice = _restore(problem, device, saved.solver, saved.config, saved.time_us)
+        return Solution(problem, choice, device, handle)
 
     def __repr__(self) -> str:
         return (
@@ -100,41 +93,42 @@ class Solution:
             f"workspace_bytes={self.workspace_bytes})"
         )
 
-    def _on(self, device: Device) -> "Solution":
+    def _on(self, device: Device) -> Choice:
         if device == self._device:
-            return self
-        return _restore(self.problem, self.solver, self.config, device)
+            return self._choice
+        return _restore(self.problem, device, self.solver, self.config)
 
     def _invoker(self, context: Context) -> Invoker:
         layouts = {name: tensor.layout for name, tensor in self.problem.operands.items()}
-        return Invoker(context, self._on(context.device)._plan, layouts)
+        return Invoker.of(context, self._on(context.device).plan, layouts)
 
-    def _expect_sound(self) -> None:
-        if self._is_wrong:
-            reason = "find dropped it for a wrong answer; once it is mended, run find again"
-            raise registry.no_solver(self.problem, {self.solver: reason})
-
-    def _bind(self, arrays: Arrays, at: placement.Placement) -> Call:
-        here = self._on(at.handle.properties)
-        here._expect_sound()
-        return Call(self.problem, self.solver, here._invoker(at.handle._context), arrays, at)
+    def _bind(self, arrays: Arrays) -> Call:
+        problem = self.problem
+        at = placement.place(problem, placement.views_of(arrays), self._handle)
+        choice = self._on(at.handle.properties)
+        choice.expect_sound(problem)
+        binding = Binding(problem, choice.solver.name, choice.plan, arrays, at)
+        return Call(binding, sizes_of(problem, choice.plan, at), arrays, lambda: problem)
 
 
 def _restore(
-    problem: Problem,
-    name: str,
-    config: Config,
-    device: Device,
-    handle: Handle | None = None,
-    time_us: float | None = None,
-) -> Solution:
-    """A solution that was chosen on another device or by another release."""
-    (solver,) = registry.candidates(problem, device, name)
-    configs = list(solver.configs(problem, device))
-    if config not in configs:
-        settings.warn(f"{name} has no config {config} on {device.arch}: using {configs[0]}")
-        config, time_us = configs[0], None
-    solution = Solution(problem, solver, config, device, handle, time_us)
+    problem: Problem, device: Device, name: str, config: Config, time_us: float | None = None
+) -> Choice:
+    """A choice that was made on another device or by another release."""
+    try:
+        (solver,) = registry.candidates(problem, device, name)
+    except NoSolverError:
+        choice = next(ranked(problem, device))
+        settings.warn(
+            f"there is no solver {name!r} for this {problem.operator.op} on {device.arch}: "
+            f"using {choice.solver.name}"
+        )
+        return choice
+    if config in solver.configs(problem, device):
+        choice = planned(problem, device, solver, config, time_us)
+    else:
+        choice = first_guess(problem, device, solver)
+        settings.warn(f"{name} has no config {config} on {device.arch}: using {choice.config}")
     record = Records(problem, device).get(solver)
-    solution._is_wrong = bool(record and record.is_wrong and record.config == config)
-    return solution
+    is_wrong = record is not None and record.is_wrong and record.config == choice.config
+    return choice._replace(is_wrong=is_wrong)

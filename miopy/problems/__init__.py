@@ -1,38 +1,18 @@
-"""Frozen descriptions of what to compute. Nothing here knows of devices or solvers."""
+"""Frozen descriptions of what to compute. Nothing here knows of devices or solvers.
 
-from miopy.problems.classes import ClassLoss, CrossEntropyLoss, NLLLoss
-from miopy.problems.losses import (
-    HingeEmbeddingLoss,
-    HuberLoss,
-    L1Loss,
-    MarginRankingLoss,
-    MSELoss,
-    SmoothL1Loss,
-    SoftMarginLoss,
-)
-from miopy.problems.pointwise import PointwiseLoss
-from miopy.problems.problem import OPERATORS, Backward, Operator, Problem
-from miopy.problems.softmax import LogSoftmax, Softmax, SoftmaxOperator
+A file in one of the folders below is all that a built-in operator needs to be known everywhere.
+"""
+
+import importlib
+import pkgutil
+
+from miopy.problems.backward import Backward
+from miopy.problems.declaration import Operator, Output
+from miopy.problems.names import BUILT_IN
+from miopy.problems.problem import Problem
 from miopy.problems.tensor import TensorDescriptor
 
-__all__ = [
-    "OPERATORS",
-    "Backward",
-    "ClassLoss",
-    "CrossEntropyLoss",
-    "HingeEmbeddingLoss",
-    "HuberLoss",
-    "L1Loss",
-    "LogSoftmax",
-    "MSELoss",
-    "MarginRankingLoss",
-    "NLLLoss",
-    "Operator",
-    "PointwiseLoss",
-    "Problem",
-    "SmoothL1Loss",
-    "SoftMarginLoss",
-    "Softmax",
-    "SoftmaxOperator",
-    "TensorDescriptor",
-]
+__all__ = ["BUILT_IN", "Backward", "Operator", "Output", "Problem", "TensorDescriptor"]
+
+for _module in pkgutil.walk_packages(__path__, f"{__name__}."):
+    importlib.import_module(_module.name)

@@ -4,10 +4,12 @@ import json
 import re
 import shlex
 from collections.abc import Iterator
-from typing import Any, get_args
+from typing import Any, get_args, get_origin
 
 from miopy.layout import dense_strides
-from miopy.problems.problem import Backward, Operands, Operator, Problem
+from miopy.problems.backward import Backward
+from miopy.problems.declaration import Operator, operand_names, output_names
+from miopy.problems.problem import Operands, Problem
 from miopy.problems.tensor import TensorDescriptor
 
 PARTS = ("shape", "dtype", "strides")
@@ -26,20 +28,12 @@ def option(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
-def operand_names(operator: type[Operator]) -> list[str]:
-    """The descriptor fields, optional ones too, `output` aside."""
-    return [
-        name
-        for name, field in operator.model_fields.items()
-        if name != "output" and TensorDescriptor in (field.annotation, *get_args(field.annotation))
-    ]
-
-
 def operand_options(operator: type[Operator]) -> dict[str, dict[str, str]]:
     """For each tensor of the forward and the backward, the option of each of `PARTS`."""
     first, *others = operand_names(operator)
-    gradients = [f"grad_{name}" for name in ("output", *operator.differentiable)]
-    prefixes = {first: ""} | {name: f"{name}_" for name in (*others, "output", *gradients)}
+    outputs = output_names(operator)
+    gradients = [f"grad_{name}" for name in (*outputs, *operator.differentiable)]
+    prefixes = {first: ""} | {name: f"{name}_" for name in (*others, *outputs, *gradients)}
     return {name: {part: option(at + part) for part in PARTS} for name, at in prefixes.items()}
 
 
@@ -63,7 +57,10 @@ def usual_operands(operator: type[Operator], first: TensorDescriptor | None) -> 
 
 
 def parse_value(text: str, annotation: Any) -> Any:
-    """A parameter's value is JSON, but a string needs no quotes."""
+    """A parameter's value is JSON, but a string needs no quotes, and sizes may be as in 4x8."""
+    takes_sizes = any(get_origin(each) is tuple for each in (annotation, *get_args(annotation)))
+    if takes_sizes and re.fullmatch(r"[0-9]+([xX,][0-9]+)+", text):
+        return re.split("[xX,]", text)
     try:
         return text if annotation is str and not text.startswith('"') else json.loads(text)
     except (ValueError, RecursionError):
@@ -119,10 +116,12 @@ def command_line(problem: Problem) -> str:
     flags = operand_options(type(operator))
     first, *others = operand_names(type(operator))
     usual = usual_operands(type(operator), getattr(operator, first))
-    args = ["miopy", "run", operator.op, *_describe(flags[first], getattr(operator, first))]
+    args = ["miopy", "run", operator.stored_name]
+    args += _describe(flags[first], getattr(operator, first))
     for name in others:
         args += _describe(flags[name], getattr(operator, name), usual.get(name))
-    args += _describe(flags["output"], operator.output)
+    for name in output_names(type(operator)):
+        args += _describe(flags[name], getattr(operator, name))
     args += _parameters(operator)
     if isinstance(problem, Backward):
         wanted = ",".join(name.removeprefix("grad_") for name in problem.outputs)

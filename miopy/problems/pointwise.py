@@ -1,7 +1,6 @@
-"""The base of the losses that are a formula of one element of each operand."""
+"""The family of operators that are a formula of one element of each operand."""
 
 import itertools
-import math
 from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
@@ -11,71 +10,81 @@ from typing import Any, ClassVar
 import numpy as np
 
 from miopy import dtypes
-from miopy.accuracy import Answer, as_float32
-from miopy.dtypes import Array
-from miopy.problems.command import operand_names
-from miopy.problems.loss import Loss
+from miopy.accuracy import Answer
+from miopy.dtypes import Array, as_float32
+from miopy.problems.declaration import (
+    Operator,
+    inherited_over,
+    operand_names,
+    output_names,
+    parameter_names,
+)
 from miopy.problems.problem import Operands
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float
 
 
-def _depth(cls: type, name: str) -> int:
-    """How far up its bases a class finds an attribute."""
-    return next((i for i, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))
-
-
-class PointwiseLoss(Loss):
-    """A loss whose operands broadcast against each other.
+class PointwiseOperator(Operator):
+    """An operator whose operands broadcast against each other.
 
     A subclass declares its operands and numeric parameters as fields, in the order that its
     `formula` takes them. The built-in pointwise solvers then serve it.
     """
 
     formula: ClassVar[Path]
-    """The .hip file that defines `struct Loss`."""
+    """The .hip file that defines the struct: see miopy/pointwise.hip."""
+    formula_struct: ClassVar[str] = "Formula"
     slope_signs: ClassVar[tuple[int, ...]] = ()
     """Set where each derivative is one small integer times these signs: `save` keeps that."""
+    absent_values: ClassVar[Mapping[str, float]] = {}
+    """What the formula takes for an optional operand that is not given. Others are left out."""
+    _engine_fields: ClassVar[tuple[str, ...]] = ("output_dtype",)
+    """The parameters that the formula does not take."""
 
     @staticmethod
     @abstractmethod
-    def value(*operands_then_parameters: Any) -> Answer:
-        """The reference for the loss, on broadcast float64 operands."""
+    def value(*operands_then_parameters: Any) -> Answer | Sequence[Answer]:
+        """The reference for the output, or for each of several, on broadcast float64 operands."""
 
     @staticmethod
     @abstractmethod
     def derivatives(*operands_then_parameters: Any) -> Sequence[Answer]:
-        """The reference for the derivative by each of `differentiable`."""
+        """The reference for the derivative by each of `differentiable`, output by output."""
 
     @classmethod
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
-        if _depth(cls, "formula") < _depth(cls, "slope_signs"):
+        if inherited_over(cls, "formula") < inherited_over(cls, "slope_signs"):
             cls.slope_signs = ()  # they were said of another formula
 
     @classmethod
     def formula_mismatch(cls) -> str | None:
         """Why `formula` cannot be taken to compute this class's reference, if so."""
         for name in ("value", "derivatives", "differentiable", "reference", "reference_backward"):
-            if _depth(cls, name) < _depth(cls, "formula"):
+            if inherited_over(cls, name) < inherited_over(cls, "formula"):
                 return f"{cls.__name__} has its own {name}, but not its own formula"
         return None
 
     @cached_property
     def parameters(self) -> dict[str, Any]:
-        """A subclass's fields that are no operands, with floats as a kernel receives them."""
-        others = {*PointwiseLoss.model_fields, *operand_names(type(self))}
-        values = {n: getattr(self, n) for n in type(self).model_fields if n not in others}
+        """Those that the formula takes, with floats as a kernel receives them."""
+        names = [name for name in parameter_names(type(self)) if name not in self._engine_fields]
+        values = {name: getattr(self, name) for name in names}
         return {name: as_float32(v) if isinstance(v, float) else v for name, v in values.items()}
+
+    @property
+    def formula_operands(self) -> list[str]:
+        taken = self.arguments.keys() | self.absent_values
+        return [name for name in operand_names(type(self)) if name in taken]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape that the operands broadcast to."""
         shapes = {name: tensor.shape for name, tensor in self.arguments.items()}
         from_last = itertools.zip_longest(*map(reversed, shapes.values()), fillvalue=1)
-        dims = [set(sizes) - {1} for sizes in from_last]
-        if any(len(sizes) > 1 for sizes in dims):
+        dims = [[size for size in sizes if size != 1] or [1] for sizes in from_last]
+        if any(size != first for first, *others in dims for size in others):
             raise ValueError(f"expected shapes that broadcast, got {shapes}")
-        return tuple(max(sizes, default=1) for sizes in reversed(dims))
+        return tuple(first for first, *_ in reversed(dims))
 
     @property
     def order(self) -> list[int]:
@@ -84,8 +93,13 @@ class PointwiseLoss(Loss):
         return fullest.layout.broadcast_to(self.shape).order
 
     @property
-    def saved(self) -> TensorDescriptor | None:
-        return dense(self.shape, "int8", self.order) if self.save and self.slope_signs else None
+    def sums_elements(self) -> bool:
+        """Whether "output" is the sum of its elements' values, times `output_factor`."""
+        return False
+
+    @property
+    def output_factor(self) -> float:
+        return 1.0
 
     def check(self) -> None:
         for name, tensor in self.arguments.items():
@@ -96,33 +110,38 @@ class PointwiseLoss(Loss):
     def default_output(self) -> TensorDescriptor:
         floats = {t.dtype for t in self.arguments.values() if t.dtype in dtypes.FLOATS}
         dtype = floats.pop() if len(floats) == 1 else "float32"
-        return (
-            dense(self.shape, dtype, self.order) if self.reduction == "none" else dense((), dtype)
-        )
+        return dense((), dtype) if self.sums_elements else dense(self.shape, dtype, self.order)
 
     def may_alias(self, output: str, input: str) -> bool:
         return True
 
     def backward_inputs(self) -> Operands:
-        saved = self.saved
-        return {"saved": saved} if saved else self.arguments
+        return self._saved or self.arguments
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        losses = self.value(*self._broadcast(arrays), *self.parameters.values())
-        return {"output": self._reduced(losses, math.prod(self.shape))}
+        values = self.value(*self._broadcast(arrays), *self.parameters.values())
+        first, *others = [values] if isinstance(values, Answer) else values
+        if self.sums_elements:
+            first = first.summed().scaled(self.output_factor)
+        return dict(zip(output_names(type(self)), [first, *others], strict=True))
 
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        upstream = arrays["grad_output"] * self._mean_factor(math.prod(self.shape))
         slopes = self.derivatives(*self._broadcast(arrays), *self.parameters.values())
-        gradients = {}
-        for name, slope in zip(self.differentiable, slopes, strict=True):
-            value, terms = slope.scaled(upstream)
+        pairs = itertools.product(output_names(type(self)), self.differentiable)
+        totals: dict[str, Answer] = {}
+        for (output, name), slope in zip(pairs, slopes, strict=True):
+            value, terms = slope.scaled(arrays[f"grad_{output}"] * self.output_factor)
             gradient = Answer(np.where(slope.value == 0, 0.0, value), terms)
-            gradients[f"grad_{name}"] = self._summed_back(gradient, self.arguments[name].shape)
-        return gradients
+            totals[name] = totals[name].plus(gradient) if name in totals else gradient
+        return {
+            f"grad_{name}": self._summed_back(totals[name], tensor.shape)
+            for name, tensor in self.arguments.items()
+            if name in totals
+        }
 
-    def _broadcast(self, arrays: Mapping[str, Array]) -> list[Array]:
-        return [np.broadcast_to(arrays[name] * 1.0, self.shape) for name in self.arguments]
+    def _broadcast(self, arrays: Mapping[str, Array]) -> list[Any]:
+        given = {n: np.broadcast_to(arrays[n] * 1.0, self.shape) for n in self.arguments}
+        return [given.get(name, self.absent_values.get(name)) for name in self.formula_operands]
 
     def _summed_back(self, gradient: Answer, shape: tuple[int, ...]) -> Answer:
         if shape == self.shape:

@@ -1,13 +1,16 @@
-"""How to make a problem of any operator from a shape and a few changes."""
+"""How an operator declares a case for the conformance suite: a shape and a few changes."""
 
-from collections.abc import Callable, Mapping
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Final
 
 from miopy.dtypes import DType
 from miopy.layout import dense_strides
-from miopy.problems import Operator, Problem, TensorDescriptor
-from miopy.problems.tensor import dense
-from miopy.testing.fields import axis_field, required
+from miopy.problems.tensor import TensorDescriptor, dense
+
+FP16: Final = "float16"
+BFP16: Final = "bfloat16"
+FP32: Final = "float32"
+BACKWARD: Final = True
 
 Change = Callable[[TensorDescriptor], TensorDescriptor]
 
@@ -45,6 +48,10 @@ def shaped(*shape: int) -> Change:
     return lambda tensor: dense(shape, tensor.dtype)
 
 
+def last_dims(count: int, dtype: DType | None = None) -> Change:
+    return lambda tensor: dense(tensor.shape[-count:], dtype or tensor.dtype)
+
+
 def typed(dtype: DType) -> Change:
     return lambda tensor: tensor.model_copy(update={"dtype": dtype})
 
@@ -55,7 +62,8 @@ class SampleCase:
     A change is a field's value, or a `Change` to the operands in one role: `every`, `first` and
     `last` of the operator's own, the `results` of either direction, and the `upstream` gradient.
     An optional operand's field takes a `Change` of the first operand. `axis` goes to an operator's
-    `dim`, if it has one. With `any_words`, the Full tier varies its literals and switches too.
+    `dim`, if it has one. `wanted` names a backward's gradients. With `any_choices`, the Full tier
+    varies its literals and switches too.
     """
 
     def __init__(
@@ -67,7 +75,7 @@ class SampleCase:
         *,
         more_configs: int = 0,
         smoke: bool = True,
-        any_words: bool = False,
+        any_choices: bool = False,
         axis: int | None = None,
         **changes: Any,
     ) -> None:
@@ -77,39 +85,6 @@ class SampleCase:
         self.backward = backward
         self.more_configs = more_configs
         self.smoke = smoke
-        self.any_words = any_words
+        self.any_choices = any_choices
         self.axis = axis
         self.changes = changes
-
-    def problem(
-        self, operator: type[Operator], dtype: DType, backward: bool, words: Mapping[str, Any] = {}
-    ) -> Problem | None:
-        """None if the operator refuses it."""
-        try:
-            return self._made(operator, dtype, backward, words)
-        except ValueError:
-            return None
-
-    def _made(
-        self, operator: type[Operator], dtype: DType, backward: bool, words: Mapping[str, Any]
-    ) -> Problem:
-        fields, plain = {**required(operator), **words, **self.changes}, dense(self.shape, dtype)
-        if self.axis is not None and (name := axis_field(operator)):
-            fields[name] = self.axis
-        operands = operator.operands_for(plain)
-        names = list(operands)
-        for role, whom in (("every", names), ("first", names[:1]), ("last", names[-1:])):
-            if change := fields.pop(role, None):
-                operands |= {name: change(operands[name]) for name in whom}
-        results, upstream = fields.pop("results", None), fields.pop("upstream", None)
-        fields = {name: v(plain) if callable(v) else v for name, v in fields.items()}
-        forward = operator(**operands, **fields)
-        if not backward:
-            return (
-                forward.model_copy(update={"output": results(forward.result)})
-                if results
-                else forward
-            )
-        usual = forward.backward(upstream(forward.result) if upstream else None)
-        described = {name: results(t) for name, t in usual.outputs.items()} if results else {}
-        return forward.backward(usual.grad_output, None, **described)

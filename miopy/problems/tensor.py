@@ -4,9 +4,18 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
-from miopy import arrays, dtypes
+from miopy import arrays, dtypes, symbolic
 from miopy.dtypes import DType
 from miopy.layout import Layout, dense_strides
 
@@ -48,6 +57,18 @@ class TensorDescriptor(Frozen):
             return {name: value for name, value in data.items() if name != "strides"}
         return data
 
+    @field_validator("shape", "strides", mode="wrap")
+    @classmethod
+    def _keep_symbols(
+        cls, given: Any, validate: ValidatorFunctionWrapHandler, info: ValidationInfo
+    ) -> Any:
+        if symbolic.is_recording() and isinstance(given, tuple | list):
+            least = 0 if info.field_name == "shape" else 1 - MAX_BYTES
+            if all(isinstance(n, int) and least <= n < MAX_BYTES for n in given):
+                validate(symbolic.current(given))
+                return tuple(given)
+        return validate(given)
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         if math.prod(max(size, 1) for size in self.shape) * self.itemsize >= MAX_BYTES:
@@ -56,8 +77,7 @@ class TensorDescriptor(Frozen):
             self.__dict__["strides"] = dense_strides(self.shape)
         if len(self.strides) != len(self.shape):
             raise ValueError(f"expected a stride for each dim of {self.shape}, got {self.strides}")
-        span = self.layout.span
-        if span.stop - span.start >= MAX_BYTES:
+        if self.layout.span.size >= MAX_BYTES:
             raise ValueError(f"expected a span under 2^62 bytes, got strides {self.strides}")
         return self
 
@@ -86,6 +106,10 @@ def dense(
     return TensorDescriptor(shape=shape, dtype=dtype, strides=dense_strides(shape, order))
 
 
+def dense_like(tensor: TensorDescriptor) -> TensorDescriptor:
+    return dense(tensor.shape, tensor.dtype, tensor.layout.order)
+
+
 def expect_float(name: str, tensor: TensorDescriptor) -> None:
     if tensor.dtype not in dtypes.FLOATS:
         raise ValueError(f"{name}: expected float16, bfloat16 or float32, got {tensor.dtype}")
@@ -96,8 +120,12 @@ def expect_shape(name: str, tensor: TensorDescriptor, shape: tuple[int, ...]) ->
         raise ValueError(f"{name}: expected shape {shape}, got {tensor.shape}")
 
 
-def expect_result(name: str, tensor: TensorDescriptor, shape: tuple[int, ...]) -> None:
-    expect_float(name, tensor)
-    expect_shape(name, tensor, shape)
+def expect_result(name: str, tensor: TensorDescriptor, default: TensorDescriptor) -> None:
+    """A result may differ from its default in its strides, and a float one in its dtype."""
+    if default.dtype in dtypes.FLOATS:
+        expect_float(name, tensor)
+    elif tensor.dtype != default.dtype:
+        raise ValueError(f"{name}: expected {default.dtype}, got {tensor.dtype}")
+    expect_shape(name, tensor, default.shape)
     if tensor.layout.overlaps_itself():
         raise ValueError(f"{name}: expected strides that do not overlap, got {tensor.strides}")

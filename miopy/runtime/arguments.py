@@ -2,63 +2,104 @@
 
 import struct
 from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from miopy import symbolic
+from miopy.dtypes import as_float32
 from miopy.errors import BackendError
-from miopy.plan import Argument, Launch
-from miopy.runtime.backend import Dim3
+from miopy.plan import Argument, Launch, Scalar
 
 MAX_BLOCK = 1024
 MAX_GRID_YZ = 65535
 MAX_ARGUMENT_BYTES = 4096
 
+Dim3 = tuple[int, int, int]
 
-def _encode(argument: Argument) -> tuple[bytes, int]:
-    """The bytes of a scalar or struct, and its alignment."""
+
+class PackedLaunch(NamedTuple):
+    """All of a launch that depends on sizes and scalars."""
+
+    grid: Dim3
+    block: int
+    shared_bytes: int
+    arguments: bytes
+
+
+_INTEGER_CODES = {
+    f"{sign}int{bits}": code.upper() if sign else code
+    for bits, code in zip((8, 16, 32, 64), "bhiq", strict=True)
+    for sign in ("", "u")
+}
+
+
+def _encode(argument: Argument, values: list[Any]) -> tuple[str, int]:
+    """The format of a scalar or struct, and its alignment. Its numbers are added to `values`."""
+    if isinstance(argument, tuple):
+        members, alignment = _in_sequence(argument, values)
+        return _padded(members, alignment), alignment
+    value: Any
     if isinstance(argument, np.number):
-        return argument.tobytes(), argument.itemsize
-    if isinstance(argument, int):
-        if not -(2**63) <= argument < 2**63:
-            raise BackendError(f"expected a kernel argument that fits an i64, got {argument}")
-        return struct.pack("q", argument), 8
-    if isinstance(argument, float):
-        with np.errstate(over="ignore"):
-            return _encode(np.float32(argument))
-    if not isinstance(argument, tuple):
+        value, code = argument.tobytes(), f"{argument.itemsize}s"
+    elif isinstance(argument, Scalar) and argument.dtype in _INTEGER_CODES:
+        value, code = argument.value, _INTEGER_CODES[argument.dtype]
+    elif isinstance(argument, int):
+        value, code = argument, "q"
+    elif isinstance(argument, float):
+        value, code = as_float32(argument), "f"
+    else:
         raise BackendError(f"expected a number or a tuple as a kernel argument, got {argument!r}")
-    members, alignment = _in_sequence(argument)
-    return members + bytes(-len(members) % alignment), alignment
+    values.append(value)
+    return code, struct.calcsize(f"={code}")
 
 
-def _in_sequence(arguments: Sequence[Argument]) -> tuple[bytes, int]:
-    packed, widest = b"", 1
-    for content, alignment in map(_encode, arguments):
-        packed += bytes(-len(packed) % alignment) + content
-        widest = max(widest, alignment)
-    return packed, widest
+def _padded(codes: str, alignment: int) -> str:
+    return codes + "x" * (-struct.calcsize(f"={codes}") % alignment)
+
+
+def _in_sequence(arguments: Sequence[Argument], values: list[Any]) -> tuple[str, int]:
+    codes, widest = "", 1
+    for argument in arguments:
+        code, alignment = _encode(argument, values)
+        codes, widest = _padded(codes, alignment) + code, max(widest, alignment)
+    return codes, widest
 
 
 def pack(launch: Launch) -> bytes:
     """The parameters in C's layout, with null for each pointer."""
-    packed, _ = _in_sequence([*(0 for _ in launch.buffers), *launch.arguments])
-    if len(packed) > MAX_ARGUMENT_BYTES:
+    values: list[Any] = []
+    codes, _ = _in_sequence([*(0 for _ in launch.buffers), *launch.arguments], values)
+    layout, name = struct.Struct(f"={codes}"), launch.kernel.name
+    if layout.size > MAX_ARGUMENT_BYTES:
         raise BackendError(
-            f"{launch.kernel.name}: expected at most {MAX_ARGUMENT_BYTES} bytes of arguments, "
-            f"got {len(packed)}"
+            f"{name}: expected at most {MAX_ARGUMENT_BYTES} bytes of arguments, got {layout.size}"
         )
-    return packed
+    try:
+        return symbolic.call(layout.pack, *values)
+    except struct.error:
+        raise BackendError(
+            f"{name}: expected integer arguments that fit their types, got {launch.arguments}"
+        ) from None
 
 
-def checked_grid(launch: Launch) -> Dim3:
+def packed(launch: Launch) -> PackedLaunch:
+    if not (isinstance(launch.shared_bytes, int) and launch.shared_bytes >= 0):
+        raise BackendError(
+            f"{launch.kernel.name}: expected 0 or more shared_bytes, got {launch.shared_bytes!r}"
+        )
+    return PackedLaunch(_checked_grid(launch), launch.block, launch.shared_bytes, pack(launch))
+
+
+def _checked_grid(launch: Launch) -> Dim3:
     """The grid, held to the tightest limits of HIP and CUDA on every backend."""
     given = launch.grid if isinstance(launch.grid, tuple) else (launch.grid,)
     x, y, z = (*given, 1, 1)[:3]
     name = launch.kernel.name
     if not 1 <= launch.block <= MAX_BLOCK:
         raise BackendError(f"{name}: expected 1 to {MAX_BLOCK} threads a block, got {launch.block}")
-    too_large = x >= 2**31 or x * launch.block >= 2**32 or max(y, z) > MAX_GRID_YZ
-    if too_large or min(x, y, z) < 1 or len(given) > 3:
+    too_large = x >= 2**31 or x * launch.block >= 2**32 or y > MAX_GRID_YZ or z > MAX_GRID_YZ
+    if too_large or len(given) > 3 or any(size < 1 for size in given):
         raise BackendError(
             f"{name}: expected a grid that is not empty, of under 2^32 threads along x and at most "
             f"{MAX_GRID_YZ} blocks along y and z, got {given} blocks of {launch.block}"

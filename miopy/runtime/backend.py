@@ -6,9 +6,9 @@ from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar
 
 from miopy.plan import Device
+from miopy.runtime.arguments import PackedLaunch
 from miopy.runtime.source import Source
 
-Dim3 = tuple[int, int, int]
 Launcher = Callable[[int], None]
 """Launches a kernel on a stream, with the arguments that its buffer holds at that moment."""
 
@@ -53,8 +53,12 @@ class Driver(ABC):
         """A launchable function. It is never unloaded, since a graph may have captured it."""
 
     @abstractmethod
-    def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
-        """`arguments` is the ctypes buffer of the kernel's packed parameters."""
+    def allow_shared(self, function: Any, limit: int) -> int:
+        """Let a function have all the dynamic shared memory that `limit` leaves it: so much."""
+
+    @abstractmethod
+    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
+        """`arguments` is a ctypes buffer that holds the launch's, and will hold its pointers."""
 
     @abstractmethod
     def allocate(self, size: int) -> int: ...
@@ -84,6 +88,10 @@ class Driver(ABC):
     def capture_id(self, stream: int) -> int:
         """What identifies the graph that `stream` is capturing, or 0 if there is none."""
         return 0
+
+    def watch_capture(self, stream: int) -> Callable[[], bool]:
+        """A test, true once, that the graph which `stream` is capturing can never run again."""
+        return lambda: False
 
     @abstractmethod
     def measure(self, work: Callable[[int], None], repeats: int) -> list[float]:

@@ -17,7 +17,7 @@ from miopy.runtime.source import assemble
 
 
 class Fault(ctypes.Structure):
-    """The `Fault` of classes.hip, in host memory that kernels can write."""
+    """The `Fault` of losses/targets.hip, in host memory that kernels can write."""
 
     index: int
     raised: int

@@ -23,7 +23,8 @@ from miopy import settings
 from miopy.errors import BackendError, CompileError, OutOfMemoryError
 from miopy.plan import Device
 from miopy.runtime import backends, cache
-from miopy.runtime.backend import Compiler, Dim3, Driver, Launcher
+from miopy.runtime.arguments import PackedLaunch
+from miopy.runtime.backend import Compiler, Driver, Launcher
 from miopy.runtime.source import Source, digest
 
 _EMULATOR = Path(__file__).parent / "emulator"
@@ -31,8 +32,15 @@ _ORDERS = ("forward", "reversed", "shuffled")
 _turn = contextvars.ContextVar("turn", default=0)
 _OTHER_STATIC_BYTES = 256
 _DEVICES = [
-    Device("cpu", f"wave{size}", size, f"emulator, wave size {size}", compute_units=2)
-    for size in (32, 64)
+    Device(
+        "cpu",
+        f"wave{size}",
+        size,
+        f"emulator, wave size {size}",
+        compute_units=2,
+        max_shared_bytes=shared << 10,
+    )
+    for size, shared in ((32, 227), (64, 64))  # as an H100 and an MI300 have
 ]
 
 
@@ -74,9 +82,8 @@ class HostCompiler(Compiler):
             return self._build(source)
         text = f"{self._prelude}{source.text}\nEMULATOR_ENTRY({source.entry})\n"
         code = self._build(source._replace(text=text))
-        shared, limit = _zeroed_bytes(code), self.target(arch).shared_bytes
-        # AddressSanitizer pads each static, which hides its true size.
-        if shared > limit + _OTHER_STATIC_BYTES and b"__asan_init" not in code:
+        shared, limit = _static_shared_bytes(code), self.target(arch).shared_bytes
+        if shared > limit:
             raise CompileError(
                 f"{source.entry}: expected at most {limit} bytes of shared memory, "
                 f"got about {shared}"
@@ -96,10 +103,12 @@ class HostCompiler(Compiler):
             return library.read_bytes()
 
 
-def _zeroed_bytes(code: bytes) -> int:
-    """The size of an ELF library's zeroed statics, which stand in for shared memory."""
+def _static_shared_bytes(code: bytes) -> int:
+    """At least so much: an ELF library's zeroed statics stand in for it, and hold a little else."""
+    if b"__asan_init" in code:  # AddressSanitizer pads each static, which hides its true size
+        return 0
     *_, last = ELFFile(io.BytesIO(code)).iter_segments("PT_LOAD")
-    return int(last["p_memsz"] - last["p_filesz"])
+    return max(int(last["p_memsz"] - last["p_filesz"]) - _OTHER_STATIC_BYTES, 0)
 
 
 @contextlib.contextmanager
@@ -140,23 +149,27 @@ class Emulator(Driver):
         return run
 
     def load(self, code: bytes, entry: str) -> Any:
-        return _open_library(code), entry
+        return _open_library(code), entry, code
 
-    def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
-        library, entry = function
+    def allow_shared(self, function: Any, limit: int) -> int:
+        return limit - _static_shared_bytes(function[2])
+
+    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
+        library, entry, _ = function
+        geometry = *launch.grid, launch.block, launch.shared_bytes
         if (expected := library.emulator_parameter_bytes()) != len(arguments):
             raise BackendError(
                 f"{entry}: expected {expected} bytes of arguments, got {len(arguments)}"
             )
 
-        def launch(stream: int) -> None:
+        def submit(stream: int) -> None:
             order = (self.order + _turn.get()) % len(_ORDERS)
             with self._lock:
-                failure = self._run(library.emulator_bind, arguments, *grid, block, order)
+                failure = self._run(library.emulator_bind, arguments, *geometry, order)
             if failure:
                 raise BackendError(f"{entry}: {failure.decode()}")
 
-        return launch
+        return submit
 
     @contextlib.contextmanager
     def reordered(self, turn: int) -> Iterator[None]:

@@ -10,12 +10,16 @@ from cuda.bindings import driver, nvrtc
 
 from miopy.errors import CompileError
 from miopy.plan import Device
-from miopy.runtime.backend import Dim3, Launcher
+from miopy.runtime.arguments import PackedLaunch
+from miopy.runtime.backend import Launcher
 from miopy.runtime.gpu import GpuDriver
 from miopy.runtime.rtc import RuntimeCompiler
 
-_AWAITS_STREAM = b"miopy_awaits_stream"
-"""A symbol that kernels/early_launch.hip leaves in the code."""
+
+@functools.cache
+def _awaits_stream(code: bytes) -> bool:
+    """Whether it has the symbol that kernels/early_launch.hip leaves."""
+    return b"miopy_awaits_stream" in code
 
 
 class CudaCompiler(RuntimeCompiler):
@@ -50,6 +54,9 @@ class CudaDriver(GpuDriver):
     def __init__(self) -> None:
         super().__init__(driver)
         self._contexts: dict[int, int] = {}
+        self._early = early = driver.CUlaunchAttribute()
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
 
     def _open(self) -> ctypes.CDLL:
         return ctypes.CDLL("libcuda.so.1")
@@ -67,6 +74,7 @@ class CudaDriver(GpuDriver):
             compute_units=attribute("MULTIPROCESSOR_COUNT"),
             shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK"),
             cache_bytes=attribute("L2_CACHE_SIZE"),
+            max_shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
 
     @contextmanager
@@ -88,21 +96,30 @@ class CudaDriver(GpuDriver):
     def _wrap_stream(self, stream: int) -> Any:
         return driver.CUstream(stream)
 
-    def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
-        if _AWAITS_STREAM not in function.code:
-            return super().launcher(function, grid, block, arguments)
-        early = driver.CUlaunchAttribute()
-        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        early.value.programmaticStreamSerializationAllowed = 1
+    def _captured_graph(self, stream: int) -> int:
+        return int(self._call("StreamGetCaptureInfo", self._stream(stream))[2])
+
+    def allow_shared(self, function: Any, limit: int) -> int:
+        attributes = driver.CUfunction_attribute
+        static = attributes.CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES
+        room = limit - int(self._call("FuncGetAttribute", static, function.handle))
+        dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        self._call("FuncSetAttribute", function.handle, dynamic, room)
+        return room
+
+    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
+        if not _awaits_stream(function.code):
+            return super().launcher(function, launch, arguments)
         config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = block, 1, 1
-        config.attrs, config.numAttrs = [early], 1
+        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
+        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block, 1, 1
+        config.sharedMemBytes = launch.shared_bytes
+        config.attrs, config.numAttrs = [self._early], 1
         address, alive = self._extra(arguments)
         call = functools.partial(driver.cuLaunchKernelEx, config, function.handle, 0, address)
         configured = 0
 
-        def launch(stream: int, _alive: object = alive) -> None:
+        def submit(stream: int, _alive: object = alive) -> None:
             nonlocal configured
             if stream != configured:
                 config.hStream, configured = self._stream(stream), stream
@@ -110,7 +127,7 @@ class CudaDriver(GpuDriver):
             if status:
                 raise self._error("LaunchKernelEx", status)
 
-        return launch
+        return submit
 
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:
         self._call("MemcpyAsync", destination, source, size, self._stream(stream))

@@ -11,7 +11,8 @@ from typing import Any, ClassVar, NamedTuple
 
 from miopy.errors import BackendError, OutOfMemoryError
 from miopy.plan import Device
-from miopy.runtime.backend import Dim3, Driver, Launcher
+from miopy.runtime.arguments import PackedLaunch
+from miopy.runtime.backend import Driver, Launcher
 
 # These have the same values in both APIs.
 _OUT_OF_MEMORY = 2
@@ -21,10 +22,13 @@ _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
 _RELAXED_CAPTURE = 2
 
 _FIRST_PAUSE_SECONDS, _LONGEST_PAUSE_SECONDS, _TRIES = 0.002, 1.0, 3
-_usleep = ctypes.CDLL(None).usleep
+_NO_DESTRUCTOR_SYNC = 1
+_SEMAPHORE_BYTES = 32
+_libc = ctypes.CDLL(None)
+_libc.malloc.restype = ctypes.c_void_p
 
 
-class Function(NamedTuple):
+class LoadedKernel(NamedTuple):
     handle: Any
     entry: str
     code: bytes
@@ -102,9 +106,9 @@ class GpuDriver(Driver):
         self._call_directly("ThreadExchangeStreamCaptureMode", ctypes.byref(exchanged))
         return exchanged.value
 
-    def load(self, code: bytes, entry: str) -> Function:
+    def load(self, code: bytes, entry: str) -> LoadedKernel:
         module = self._call("ModuleLoadData", code)
-        return Function(self._call("ModuleGetFunction", module, entry.encode()), entry, code)
+        return LoadedKernel(self._call("ModuleGetFunction", module, entry.encode()), entry, code)
 
     def _extra(self, arguments: Any) -> tuple[int, object]:
         """The address of a launch's `extra` array, and what must stay alive for it to be valid.
@@ -118,19 +122,18 @@ class GpuDriver(Driver):
         )
         return ctypes.addressof(extra) if size.value else 0, (arguments, size, extra)
 
-    def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
+    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
         address, alive = self._extra(arguments)
-        call = functools.partial(
-            self._function("LaunchKernel"), function.handle, *grid, block, 1, 1, 0
-        )
+        geometry = *launch.grid, launch.block, 1, 1, launch.shared_bytes
+        call = functools.partial(self._function("LaunchKernel"), function.handle, *geometry)
         wrap = self._stream
 
-        def launch(stream: int, _alive: object = alive) -> None:
+        def submit(stream: int, _alive: object = alive) -> None:
             (status,) = call(wrap(stream), 0, address)
             if status:
                 raise self._error("LaunchKernel", status)
 
-        return launch
+        return submit
 
     def allocate(self, size: int) -> int:
         try:
@@ -164,6 +167,30 @@ class GpuDriver(Driver):
         status, identity, *_ = self._call("StreamGetCaptureInfo", self._stream(stream))
         return int(identity) + 1 if status else 0
 
+    @abstractmethod
+    def _captured_graph(self, stream: int) -> int: ...
+
+    def watch_capture(self, stream: int) -> Callable[[], bool]:
+        # The graph and its instances own a user object, whose destructor posts a semaphore. That
+        # may run on any thread, even as the process exits, so Python has no part in it.
+        graph, owned = ctypes.c_void_p(self._captured_graph(stream)), ctypes.c_void_p()
+        semaphore = ctypes.c_void_p(_libc.malloc(_SEMAPHORE_BYTES))
+        _libc.sem_init(semaphore, 0, 0)
+        destructor = semaphore, _libc.sem_post
+        self._call_directly(
+            "UserObjectCreate", ctypes.byref(owned), *destructor, 1, _NO_DESTRUCTOR_SYNC
+        )
+        self._call_directly("GraphRetainUserObject", graph, owned, 1, 0)
+        self._call_directly("UserObjectRelease", owned, 1)
+
+        def has_ended() -> bool:
+            if _libc.sem_trywait(semaphore):
+                return False
+            _libc.free(semaphore)
+            return True
+
+        return has_ended
+
     def measure(self, work: Callable[[int], None], repeats: int) -> list[float]:
         # The stream is paused while the host queues the work, which leaves the host out of the
         # time. A graph would too, but in HIP any thread's copy spoils a capture, or fails for it.
@@ -190,4 +217,4 @@ class GpuDriver(Driver):
     def _pause(self, stream: int, seconds: float) -> None:
         """A wait for a signal could deadlock with a thread that frees memory, so this is timed."""
         microseconds = ctypes.c_void_p(int(1e6 * seconds))
-        self._call_directly("LaunchHostFunc", ctypes.c_void_p(stream), _usleep, microseconds)
+        self._call_directly("LaunchHostFunc", ctypes.c_void_p(stream), _libc.usleep, microseconds)

@@ -1,5 +1,6 @@
 """The user's choice of backend, device and stream."""
 
+import sys
 from typing import Any
 
 from miopy import settings
@@ -13,18 +14,21 @@ from miopy.runtime.context import CONTEXTS, context_of
 def _address(stream: Any) -> int | None:
     if stream is None or (isinstance(stream, int) and 0 <= stream < 2**64):
         return stream
+    torch = sys.modules.get("torch")
+    if torch and type(stream) is torch.Stream and stream.device.type == "cuda":
+        names = ("stream_id", "device_index", "device_type")
+        stream = torch.cuda.Stream(**{name: getattr(stream, name) for name in names})
     if hasattr(stream, "__cuda_stream__"):
         return int(stream.__cuda_stream__()[1])
-    for attribute in ("cuda_stream", "ptr"):
-        if hasattr(stream, attribute):
-            return int(getattr(stream, attribute))
-    raise BackendError(f"stream: expected an address, or a PyTorch or CuPy stream, got {stream!r}")
+    if hasattr(stream, "ptr"):  # CuPy has the protocol from release 14
+        return int(stream.ptr)
+    raise BackendError(f"stream: expected an address, or a GPU's stream, got {stream!r}")
 
 
 def _check_device(stream: Any, device: int) -> None:
     # PyTorch's name, then CuPy's, whose -1 means any device. A bare address does not say.
     owner = getattr(stream, "device_index", getattr(stream, "device_id", -1))
-    if owner not in (-1, device):
+    if owner not in (-1, None, device):
         raise BackendError(
             f"stream: expected one of the handle's device {device}, got one of device {owner}"
         )

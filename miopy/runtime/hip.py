@@ -2,14 +2,15 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
 from miopy.errors import BackendError
 from miopy.plan import Device
 from miopy.runtime import archs, rocm
-from miopy.runtime.backend import Dim3, Launcher
+from miopy.runtime.arguments import PackedLaunch
+from miopy.runtime.backend import Launcher
 from miopy.runtime.code_object import resources
 from miopy.runtime.gpu import PORTABLE_AND_MAPPED, GpuDriver
 from miopy.runtime.hip_compiler import HipCompiler
@@ -19,8 +20,8 @@ from miopy.runtime.hip_compiler import HipCompiler
 from rocm.bindings import hip
 
 _COHERENT = 0x40000000
-_ROCM_6_1_2 = 60140093
-"""As hipRuntimeGetVersion gives it."""
+_ROCM_6_1_2, _ROCM_6_3 = 60140093, 60300000
+"""As hipRuntimeGetVersion gives them."""
 _NO_SET_UP_IN_CAPTURE = (
     "this call must load a kernel or allocate memory, which during a graph capture is only safe "
     "from ROCm 6.1.2: upgrade ROCm, or make the call once before the capture and give it its "
@@ -69,6 +70,7 @@ class HipDriver(GpuDriver):
             compute_units=properties.multiProcessorCount,
             shared_bytes=properties.sharedMemPerBlock,
             cache_bytes=max(properties.l2CacheSize, archs.infinity_cache_bytes(arch)),
+            max_shared_bytes=properties.sharedMemPerBlock,
         )
 
     @contextmanager
@@ -97,14 +99,27 @@ class HipDriver(GpuDriver):
         if self._version < _ROCM_6_1_2 and self.capture_id(stream):
             raise BackendError(_NO_SET_UP_IN_CAPTURE)
 
-    def launcher(self, function: Any, grid: Dim3, block: int, arguments: Any) -> Launcher:
+    def _captured_graph(self, stream: int) -> int:
+        status, graph = ctypes.c_int(), ctypes.c_void_p()
+        wanted = ctypes.byref(status), None, ctypes.byref(graph), None, None
+        self._call_directly("StreamGetCaptureInfo_v2", ctypes.c_void_p(stream), *wanted)
+        return graph.value or 0
+
+    def watch_capture(self, stream: int) -> Callable[[], bool]:
+        # Until then, HIP did not promise to keep a user object for a launch that is in flight.
+        return super().watch_capture(stream) if self._version >= _ROCM_6_3 else lambda: False
+
+    def allow_shared(self, function: Any, limit: int) -> int:
+        return limit - resources(function.code, function.entry).shared_bytes
+
+    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
         # HIP reads as many bytes as the kernel declares, whatever size it is given.
         expected = _parameter_bytes(function.code, function.entry)
         if expected != len(arguments):
             raise BackendError(
                 f"{function.entry}: expected {expected} bytes of arguments, got {len(arguments)}"
             )
-        return super().launcher(function, grid, block, arguments)
+        return super().launcher(function, launch, arguments)
 
     def _wrap_stream(self, stream: int) -> Any:
         return stream

@@ -47,7 +47,8 @@ class HipCompiler(RuntimeCompiler):
         if arch not in rocm.known_archs():
             known = ", ".join(rocm.known_archs())
             raise CompileError(f"hiprtc {self.version} does not know {arch!r}; it knows {known}")
-        return Device("hip", arch, archs.wave_size(arch), shared_bytes=64 * 1024)
+        most = 64 * 1024
+        return Device("hip", arch, archs.wave_size(arch), shared_bytes=most, max_shared_bytes=most)
 
     def compile(self, source: Source, arch: str) -> bytes:
         code = self._code(source, arch)

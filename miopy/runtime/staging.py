@@ -35,10 +35,10 @@ class Staging:
 
     def copy(self, destination: int, source: int, layout: Layout) -> None:
         """Copy the span of a tensor, given both addresses of its element zero."""
-        if span := layout.span:
+        if (span := layout.span).size:
             with self._context.active():
                 self._context.driver.copy(
-                    destination + span.start, source + span.start, len(span), self._stream
+                    destination + span.start, source + span.start, span.size, self._stream
                 )
 
     def send(self, address: int, array: Array, layout: Layout) -> None:
@@ -52,7 +52,7 @@ class Staging:
         return address
 
     def download(self, address: int, layout: Layout) -> Array:
-        array = layout.over(np.empty(len(layout.span), np.uint8))
+        array = layout.over(np.empty(layout.span.size, np.uint8))
         self.copy(array.ctypes.data, address, layout)
         self._context.synchronize(self._stream)
         return array

@@ -1,35 +1,22 @@
 """Index arithmetic that is done once, at planning: the host's side of miopy/indexer.hip."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
-
-from miopy.plan import Argument, Config
+from miopy import symbolic
+from miopy.plan import Argument, Config, Scalar
 
 THREADS_PER_UNIT = 2048
 MAX_GRID = 1 << 21
 """Keeps grid times block under HIP's 2^32. Kernels loop over the tiles beyond."""
 
-_TYPES = {
-    "float16": "f16",
-    "bfloat16": "bf16",
-    "float32": "f32",
-    "int8": "i8",
-    "uint8": "u8",
-    "int32": "i32",
-    "int64": "i64",
-}
-
-
-def element_type(dtype: str) -> str:
-    """The C++ name of a dtype, for a kernel's macros."""
-    return f"miopy::{_TYPES[dtype]}"
-
 
 def ceil_div(a: int, b: int) -> int:
     return -(-a // b)
+
+
+gcd, lcm = symbolic.opaque(math.gcd), symbolic.opaque(math.lcm)
 
 
 def ceil_power_of_two(n: int) -> int:
@@ -46,15 +33,16 @@ def below_bucket(size: int, buckets: Iterable[int]) -> int:
     return max((smaller for smaller in buckets if smaller < size), default=0)
 
 
+@symbolic.opaque
 def summing_grid(tiles: int, blocks: int, max_steps: int) -> int:
     """The grid of a sum: up to `blocks`, or more where each would take over `max_steps` tiles."""
     steps = min(ceil_div(tiles, blocks), max_steps)
     return min(ceil_div(tiles, steps), MAX_GRID) if tiles else 1
 
 
-def guess_first(guess: Config, space: Iterable[Config]) -> Iterable[Config]:
+def guess_first(guess: Config, space: Callable[[], Iterable[Config]]) -> Iterable[Config]:
     yield guess
-    yield from (config for config in space if config != guess)
+    yield from (config for config in space() if config != guess)
 
 
 class Dim(NamedTuple):
@@ -101,14 +89,20 @@ def fits_32_bits(dims: Sequence[Dim]) -> bool:
 
 
 def index(value: int, narrow: bool) -> Argument:
-    return np.int32(value) if narrow else value
+    return Scalar(value, "int32") if narrow else value
+
+
+@symbolic.opaque
+def _reciprocal(size: int) -> int:
+    """The magic number, and above its 32 bits the shift."""
+    shift = min((size - 1).bit_length(), 31)
+    return shift << 32 | ((2**32 * (2**shift - size)) // size + 1 if size < 2**31 else 0)
 
 
 def divisor(size: int, narrow: bool = False) -> Argument:
     size = max(size, 1)
-    shift = min((size - 1).bit_length(), 31)
-    magic = (2**32 * (2**shift - size)) // size + 1 if size < 2**31 else 0
-    return index(size, narrow), np.uint32(magic), np.uint32(shift)
+    shift, magic = divmod(_reciprocal(size), 2**32)
+    return index(size, narrow), Scalar(magic, "uint32"), Scalar(shift, "uint32")
 
 
 def indexer(dims: Sequence[Dim], narrow: bool = False) -> Argument:

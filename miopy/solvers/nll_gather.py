@@ -4,23 +4,29 @@ import itertools
 from collections.abc import Iterable
 from typing import cast
 
-from miopy.plan import KERNELS, Config, Device, Kernel, Launch, Plan
-from miopy.problems import Backward, ClassLoss, NLLLoss, Problem
+from miopy.dtypes import element_type
+from miopy.plan import KERNELS, Config, Device, Kernel, Launch, Plan, Scratch
+from miopy.problems import Backward, Problem
+from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.losses.nll import NLLLoss
 from miopy.solvers.indexing import (
     MAX_GRID,
     Dim,
     ceil_div,
     count,
     dims_of,
-    element_type,
     fits_32_bits,
     guess_first,
     index,
     indexer,
     merged,
+    summing_grid,
 )
 from miopy.solvers.solver import Solver, register_solver
-from miopy.solvers.targets import loss_grid, partial_bytes, targets_of
+
+MAX_STEPS = 32
+"""A thread adds at most so many tiles' losses in a row, which bounds the rounding error."""
+_TOTAL_BYTES = 16
 
 
 def _guess(loss: ClassLoss) -> Config:
@@ -31,10 +37,8 @@ def _guess(loss: ClassLoss) -> Config:
     return {"block": 256, "items": 4 if many else 1}
 
 
-def gather(problem: Problem, device: Device, config: Config | None = None) -> Plan:
-    """The forward; or, for a backward, the launch that leaves the total weight in the workspace."""
+def _gather(problem: Problem, device: Device, config: Config) -> Plan:
     loss, gathers = cast(ClassLoss, problem.operator), not isinstance(problem, Backward)
-    config = config or _guess(loss)
     block, items = int(config["block"]), int(config["items"])
     reduced, still = loss.reduction != "none", (0,) * len(loss.target.shape)
     strides = list(loss.input.strides)
@@ -47,10 +51,11 @@ def gather(problem: Problem, device: Device, config: Config | None = None) -> Pl
     dims = merged(dims_of(loss.target.shape, operands), 3, anchor=1 if reduced else 2)
     narrow = fits_32_bits([*dims, Dim(loss.classes + 2, (class_stride, 0, 0))])
     tiles = ceil_div(count(dims), block * items)
-    grid = loss_grid(tiles, device, 4096 // block) if reduced else min(tiles, MAX_GRID)
-    targets = targets_of(problem, sums_blocks=reduced and grid > 1)
+    blocks = device.compute_units * (4096 // block)
+    grid = summing_grid(tiles, blocks, MAX_STEPS) if reduced else min(tiles, MAX_GRID)
+    targets, takes_tickets = loss.targets(problem), reduced and grid > 1
     kernel = Kernel(
-        KERNELS / "nll_gather.hip",
+        KERNELS / "losses" / "nll_gather.hip",
         "nll_gather",
         {
             **targets.defines,
@@ -62,13 +67,21 @@ def gather(problem: Problem, device: Device, config: Config | None = None) -> Pl
             "INDEX": "i32" if narrow else "i64",
         },
     )
-    buffers = [None if name == "grad_output" else name for name in targets.buffers]
+    buffers = [
+        "input" if gathers else None,
+        *((Scratch.WORKSPACE, Scratch.COUNTER) if takes_tickets else (None, None)),
+        *(None if name == "grad_output" else name for name in targets.buffers),
+    ]
     sizes = [index(count(dims), narrow), index(class_stride, narrow), indexer(dims, narrow)]
-    launch = Launch(
-        kernel, grid, block, ["input" if gathers else None, *buffers], [*targets.arguments, *sizes]
-    )
-    uses_workspace = reduced and (grid > 1 or not gathers)
-    return Plan([launch] if grid else [], partial_bytes(grid) if uses_workspace else 0)
+    launch = Launch(kernel, grid, block, buffers, [*targets.arguments, *sizes])
+    workspace_bytes = _TOTAL_BYTES + 8 * grid if takes_tickets or not gathers else 0
+    return Plan([launch] if grid else [], workspace_bytes)
+
+
+def total_weight(problem: Problem, device: Device) -> Plan:
+    """For a backward that needs it, the launch that leaves it at the start of the workspace."""
+    loss = cast(ClassLoss, problem.operator)
+    return _gather(problem, device, _guess(loss)) if loss.needs_total_weight(problem) else Plan([])
 
 
 @register_solver
@@ -84,7 +97,7 @@ class NLLGather(Solver):
 
     def configs(self, problem: NLLLoss, device: Device) -> Iterable[Config]:
         space = itertools.product((128, 256, 512), (1, 2, 4, 8))
-        return guess_first(_guess(problem), ({"block": b, "items": i} for b, i in space))
+        return guess_first(_guess(problem), lambda: ({"block": b, "items": i} for b, i in space))
 
     def plan(self, problem: NLLLoss, device: Device, config: Config) -> Plan:
-        return gather(problem, device, config)
+        return _gather(problem, device, config)

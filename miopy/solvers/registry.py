@@ -4,7 +4,7 @@ import functools
 from importlib import metadata
 from typing import NamedTuple
 
-from miopy import settings
+from miopy import settings, symbolic
 from miopy.errors import MiopyError, NoSolverError
 from miopy.plan import Device
 from miopy.problems import Problem
@@ -42,6 +42,8 @@ def expect_problem(problem: object) -> None:
 
 def failure(solver: Solver, error: Exception) -> str:
     """Warn, once, that a solver's own code raised. Returns that as its reason to decline."""
+    if symbolic.is_recording():  # it may take plain numbers well enough
+        raise error
     settings.warn_once(("solver", solver.name), f"the solver {solver.name} failed with {error!r}")
     return f"it failed with {error!r}"
 

@@ -11,6 +11,7 @@ import numpy as np
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
 from miopy.errors import MiopyError, VerificationError
+from miopy.execution.choice import planned
 from miopy.execution.immediate import execute
 from miopy.execution.solution import Solution
 from miopy.plan import Config, Device
@@ -24,7 +25,7 @@ from miopy.tuning.redzones import GUARD_BYTES, NAN_BYTE, bits
 
 
 def _sampled(configs: Sequence[Config], more: int, seed: str) -> list[Config]:
-    """The first guess and `more` others. Words in a config tell kinds apart: new kinds go first."""
+    """The first guess and `more` others. A config's strings tell its kind: new kinds go first."""
 
     def kind(config: Config) -> set[str]:
         return {value for value in config.values() if isinstance(value, str)}
@@ -45,7 +46,7 @@ def candidates(
     if broken := [name for name in failed if solver in (None, name)]:
         raise VerificationError(f"{broken[0]}: {declined[broken[0]]}, on {command_line(problem)}")
     return [
-        Solution(problem, each, config, device)
+        Solution(problem, planned(problem, device, each, config), device)
         for each in registry.candidates(problem, device, solver)
         for config in _sampled(list(each.configs(problem, device)), more_configs, problem.key)
     ]

@@ -31,7 +31,7 @@ def axis_field(operator: type[Operator]) -> str | None:
     return next((name for name in _AXES if _kinds(operator).get(name) is int), None)
 
 
-def words(operator: type[Operator]) -> list[dict[str, Any]]:
+def choices(operator: type[Operator]) -> list[dict[str, Any]]:
     """Each combination of the literals and switches."""
     options = {
         name: (False, True) if kind is bool else get_args(kind)
@@ -54,7 +54,7 @@ def moved(operator: type[Operator], kind: type[int | float]) -> dict[str, Any]:
 
 def required(operator: type[Operator]) -> dict[str, Any]:
     """A value for each parameter that has no default."""
-    values = words(operator)[0] | moved(operator, float) | moved(operator, int)
+    values = choices(operator)[0] | moved(operator, float) | moved(operator, int)
     if axis := axis_field(operator):
         values[axis] = -1
     return {name: v for name, v in values.items() if operator.model_fields[name].is_required()}

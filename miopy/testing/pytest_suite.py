@@ -28,12 +28,12 @@ def suite(*subjects: Subject, full: bool = True) -> Callable[..., None]:
 
     def parameters(case: Case) -> Iterator[tuple[bool, Any]]:
         marks = [pytest.mark.full] * (case.tier == "Full")
-        words = "".join(f"-{word}" for word in (case.solver, any(case.offsets) and "off") if word)
+        choices = "".join(f"-{word}" for word in (case.solver, any(case.offsets) and "off") if word)
         emulator = _emulator(case)
         device = Handle() if has_gpu else emulator
         for handle, name, more in (
-            (emulator, f"{case.name('CPU')}{words}-wave{case.wave_size}", []),
-            (device, case.name("GPU") + words, on_gpu),
+            (emulator, f"{case.name('CPU')}{choices}-wave{case.wave_size}", []),
+            (device, case.name("GPU") + choices, on_gpu),
         ):
             if not (reason := case.not_covered(handle.properties)):
                 yield True, pytest.param(case, handle, id=name, marks=marks + more)

@@ -1,11 +1,31 @@
-"""Recipes that take each dim of each rank in turn: past a kernel's sizes, and as `dim`."""
+"""Sample cases for any operator: odd layouts, and each dim in turn long or named by `dim`."""
 
 import itertools
 from collections.abc import Iterator
 
 from miopy import dtypes
 from miopy.dtypes import FloatDType
-from miopy.problems.sample_case import SampleCase
+from miopy.problems.sample_case import (
+    BACKWARD,
+    BFP16,
+    FP16,
+    FP32,
+    SampleCase,
+    flipped,
+    padded,
+    repeated,
+    stepped,
+    transposed,
+    upside_down,
+)
+
+LAYOUTS = [
+    SampleCase("rank8", (2, 3, 2, 1, 2, 3, 2, 2), FP32, first=transposed, results=stepped),
+    SampleCase("empty", (0, 3), FP32),
+    SampleCase("negative", (5, 7, 9), FP16, BACKWARD, every=flipped, results=upside_down),
+    SampleCase("padded", (9, 40), BFP16, BACKWARD, every=padded(3), results=padded(5)),
+    SampleCase("stride0", (6, 5, 16), FP32, first=repeated(0)),
+]
 
 _SHORT = [(8,), (3, 8), (2, 3, 8), (2, 3, 2, 8)]
 # Past a wave, a block, a block of vectors and several of those. A solver may take only whole
@@ -34,12 +54,12 @@ def wide(has_axis: bool) -> Iterator[SampleCase]:
         for size in (*_SIZES, _LONGEST) if rank <= 2 else _SIZES:
             label, shape = _long(short, dim, size)
             dtype, smoke = _SMOKE_SIZES.get(size, "float32"), size in _SMOKE_SIZES
-            yield SampleCase(label, shape, dtype, smoke=smoke, any_words=True, axis=dim - rank)
+            yield SampleCase(label, shape, dtype, smoke=smoke, any_choices=True, axis=dim - rank)
             if has_axis and rank > 1 and size in (248, 1021):
                 beside = rank - 1 if dim < rank - 1 else 1 % (rank - 1)
                 yield SampleCase(f"{label}_beside", shape, dtype, smoke=smoke, axis=beside)
     for shape in _TILED:
-        yield SampleCase("x".join(map(str, shape)), shape, "float32", any_words=True)
+        yield SampleCase("x".join(map(str, shape)), shape, "float32", any_choices=True)
     for shape, dim in _places(_DISTINCT) if has_axis else ():
         for axis in (dim, dim - len(shape)):
             yield SampleCase(

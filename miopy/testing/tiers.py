@@ -1,8 +1,12 @@
-"""The Smoke and Full tiers: which problems are checked, and how each is varied."""
+"""The Smoke and Full tiers: which problems are checked, and how each is varied.
+
+An operator's cases depend on its own declaration and its family's, and on no other operator.
+"""
 
 import dataclasses
 import itertools
 import random
+import zlib
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, Literal
 
@@ -10,14 +14,16 @@ from miopy import dtypes
 from miopy.errors import MiopyError
 from miopy.execution.solution import Solution
 from miopy.plan import Device, Plan
-from miopy.problems import OPERATORS, Backward, Operator, Problem
+from miopy.problems import BUILT_IN, Backward, Operator, Problem
+from miopy.problems.declaration import inherited_over
+from miopy.problems.names import OPERATORS, is_built_in
+from miopy.problems.problem import SAVED
 from miopy.problems.sample_case import SampleCase
 from miopy.runtime.handle import Handle
 from miopy.solvers import SOLVERS, Solver, registry
 from miopy.testing import fields, sweeps
 from miopy.testing.conformance import candidates, check
-from miopy.testing.families import EVERY_OPERATOR, FAMILIES
-from miopy.tuning import samples
+from miopy.testing.posing import posed
 from miopy.tuning.redzones import GUARD_BYTES
 
 Subject = type[Operator] | type[Solver] | Problem
@@ -55,7 +61,7 @@ class Case:
 
         With no solver named, a built-in operator's problem and one that was passed must be served.
         """
-        if self.solver is None and (self.is_given or _is_built_in(type(self.problem.operator))):
+        if self.solver is None and (self.is_given or is_built_in(type(self.problem.operator))):
             return None
         applicable, declined, failed = registry.survey(self.problem, device)
         asked = {*(solver.name for solver in applicable), *failed}
@@ -67,7 +73,7 @@ class Case:
     def plans(self, device: Device) -> list[Plan]:
         """What `check` launches there. Nothing is compiled."""
         solutions = candidates(self.problem, device, self.solver, self.more_configs)
-        return [solution._plan for solution in solutions]
+        return [solution._choice.plan for solution in solutions]
 
     def check(self, handle: Handle, *, guard_bytes: int = GUARD_BYTES) -> list[Solution]:
         """What was checked: nothing, if the case is not covered."""
@@ -83,80 +89,99 @@ class Case:
         )
 
 
-def _from_fields(operator: type[Operator], turn: int) -> Iterator[Case]:
-    """Every direction, dtype and choice. One in each direction is Smoke: which, goes by `turn`."""
+def _turn(name: str) -> int:
+    """Where to start in a round, so that different lists start in different places."""
+    return zlib.crc32(name.encode())
+
+
+def _from_fields(operator: type[Operator]) -> Iterator[Case]:
+    """Every direction, dtype and choice. One in each direction is Smoke."""
     floats, integers = fields.moved(operator, float), fields.moved(operator, int)
     for backward in (False, True):
         made = []
-        for words, dtype in itertools.product(fields.words(operator), dtypes.FLOATS):
+        for choices, dtype in itertools.product(fields.choices(operator), dtypes.FLOATS):
             attempts = (
-                SampleCase("", shape, dtype).problem(operator, dtype, backward, words | numbers)
+                posed(SampleCase("", shape, dtype), operator, dtype, backward, choices | numbers)
                 for numbers in (floats | integers, floats, {})
                 for shape in _PLAIN_SHAPES
             )
             if problem := next(filter(None, attempts), None):
-                label = (v if isinstance(v, str) else f"{name}{v}" for name, v in words.items())
+                label = (v if isinstance(v, str) else f"{name}{v}" for name, v in choices.items())
                 made.append((problem, "_".join(label) or "plain"))
         for index, (problem, name) in enumerate(made):
-            is_smoke = index == (4 * turn + 5 * backward) % len(made)
+            is_smoke = index == (_turn(operator.op) + 5 * backward) % len(made)
             yield Case(problem, name, "Smoke" if is_smoke else "Full")
 
 
 def _dealt(
-    recipes: Iterable[SampleCase], operators: Sequence[type[Operator]], varied: bool
+    samples: Iterable[SampleCase], operators: Sequence[type[Operator]], varied: bool
 ) -> Iterator[Case]:
-    """Each recipe as written, and if `varied` in every other direction and dtype for Full.
+    """Each sample as written, and if `varied` in every other direction and dtype for Full.
 
     A family shares its kernels, so each case goes to just one of its operators that takes it.
     """
-    for recipe, backward, dtype in itertools.product(recipes, (False, True), dtypes.FLOATS):
-        as_written = (backward, dtype) == (recipe.backward, recipe.dtype)
+    for sample, backward, dtype in itertools.product(samples, (False, True), dtypes.FLOATS):
+        as_written = (backward, dtype) == (sample.backward, sample.dtype)
         if not (as_written or varied):
             continue
-        is_smoke = as_written and recipe.smoke
-        rng = random.Random(f"{recipe.label}{backward}{dtype}")
+        is_smoke = as_written and sample.smoke
+        rng = random.Random(f"{sample.label}{backward}{dtype}")
         problems: list[Problem] = []
         for operator in rng.sample(operators, len(operators)):
-            words = rng.choice(fields.words(operator)) if recipe.any_words and not is_smoke else {}
-            attempts = (recipe.problem(operator, dtype, backward, each) for each in (words, {}))
+            choices = (
+                rng.choice(fields.choices(operator)) if sample.any_choices and not is_smoke else {}
+            )
+            attempts = (posed(sample, operator, dtype, backward, each) for each in (choices, {}))
             problems += itertools.islice(filter(None, attempts), 1)
         if problems:
-            problem = max(problems, key=lambda each: samples.SAVED in each.operands)
-            more_configs = recipe.more_configs if is_smoke else int(dtype == "float32")
-            yield Case(problem, recipe.label, "Smoke" if is_smoke else "Full", more_configs)
+            problem = max(problems, key=lambda each: SAVED in each.operands)
+            more_configs = sample.more_configs if is_smoke else int(dtype == "float32")
+            yield Case(problem, sample.label, "Smoke" if is_smoke else "Full", more_configs)
 
 
-def _is_built_in(subject: type) -> bool:
-    return subject.__module__.startswith("miopy.")
+def _varied(name: str, plain: Iterable[Case]) -> Iterator[Case]:
+    """Each tier of a list goes round the pointer offsets and the wave sizes."""
+    turns = {tier: itertools.count(_turn(name + tier)) for tier in ("Smoke", "Full")}
+    for case in plain:
+        turn = next(turns[case.tier])
+        offsets, wave = _OFFSETS[turn % len(_OFFSETS)], (32, 64)[turn % 2]
+        yield dataclasses.replace(case, offsets=offsets, wave_size=wave)
 
 
-def _of_operators(
-    operators: Sequence[type[Operator]], plugins: Sequence[type[Solver]], full: bool
-) -> Iterator[Case]:
-    """A family's list is written for miopy's kernels, so those of `plugins` get more besides."""
-    families: dict[type[Operator], list[type[Operator]]] = {}
-    for turn, operator in enumerate(operators):
-        yield from _from_fields(operator, turn)
-        family = next((base for base in operator.__mro__ if base in FAMILIES), None)
-        if family and not any(solver.is_for(operator) for solver in plugins):
-            families.setdefault(family, []).append(operator)
-        else:
-            listed = [*EVERY_OPERATOR, *(FAMILIES[family] if family else ())]
-            swept = sweeps.wide(bool(fields.axis_field(operator)))
-            yield from _dealt([*listed, *swept], [operator], varied=full)
-    for family, members in families.items():
-        yield from _dealt([*EVERY_OPERATOR, *FAMILIES[family]], members, varied=full)
-        swept = sweeps.narrow(bool(fields.axis_field(members[0])))
-        yield from _dealt(swept, members, varied=False)
+def _sampled(members: Sequence[type[Operator]], is_wide: bool, full: bool) -> Iterator[Case]:
+    """The cases of operators that share their sample cases."""
+    listed = [*sweeps.LAYOUTS, *members[0].sample_cases()]
+    has_axis = bool(fields.axis_field(members[0]))
+    if is_wide:
+        dealt = [*_dealt([*listed, *sweeps.wide(has_axis)], members, varied=full)]
+    else:
+        dealt = [*_dealt(listed, members, full), *_dealt(sweeps.narrow(has_axis), members, False)]
+    return _varied(members[0].op, dealt)
 
 
-def _varied(plain: Iterable[Case]) -> Iterator[Case]:
-    """Each tier goes round the pointer offsets and the wave sizes."""
-    for _, tier in itertools.groupby(
-        sorted(plain, key=lambda c: c.tier == "Full"), lambda c: c.tier
-    ):
-        for case, offsets, wave in zip(tier, itertools.cycle(_OFFSETS), itertools.cycle((32, 64))):
-            yield dataclasses.replace(case, offsets=offsets, wave_size=wave)
+def _of_built_ins(full: bool) -> Iterator[Case]:
+    """A family's samples run once, so that the suite grows with families, not members."""
+    for operator in BUILT_IN.values():
+        yield from _varied(operator.op, _from_fields(operator))
+        family = [BUILT_IN[op] for op in operator.sampled_on]
+        if not family or _samples_of(operator) is not _samples_of(family[0]):
+            yield from _sampled([operator], False, full)
+        elif operator is family[0]:
+            yield from _sampled(family, False, full)
+
+
+def _samples_of(operator: type[Operator]) -> type:
+    return operator.__mro__[inherited_over(operator, "sample_cases")]
+
+
+def _of_operator(
+    operator: type[Operator], plugins: Sequence[type[Solver]], full: bool
+) -> list[Case]:
+    """miopy's samples are written for its own kernels, so those of `plugins` get more besides."""
+    samples = _samples_of(operator)
+    is_known = is_built_in(samples) and samples is not Operator
+    is_wide = not is_known or any(solver.is_for(operator) for solver in plugins)
+    return [*_varied(operator.op, _from_fields(operator)), *_sampled([operator], is_wide, full)]
 
 
 def _subclasses(subjects: Iterable[Any], base: Any) -> list[Any]:
@@ -181,12 +206,11 @@ def cases(*subjects: Subject, full: bool = False) -> list[Case]:
     if solvers:
         served = (each for each in OPERATORS.values() if any(s.is_for(each) for s in solvers))
         operators = operators or list(served)
-    elif not subjects:
-        operators = list(filter(_is_built_in, OPERATORS.values()))
 
     under_test = solvers or [type(solver) for solver in SOLVERS.values() if subjects]
-    plugins = [solver for solver in under_test if not _is_built_in(solver)]
-    plain = list(_of_operators(operators, plugins, full))
+    plugins = [solver for solver in under_test if not is_built_in(solver)]
+    plain = [case for operator in operators for case in _of_operator(operator, plugins, full)]
+    plain = sorted(plain if subjects else _of_built_ins(full), key=lambda c: c.tier == "Full")
     covered = {type(case.problem.operator) for case in plain}
     if not problems and (bare := [each for each in operators if each not in covered]):
         raise MiopyError(f"{bare[0].__name__} takes no generated case: pass some problems of it")
@@ -195,6 +219,6 @@ def cases(*subjects: Subject, full: bool = False) -> list[Case]:
         for index, problem in enumerate(problems)
         for offsets, wave in (((0,), 32), ((1,), 64))
     ]
-    chosen = [case for case in (*given, *_varied(plain)) if full or case.tier == "Smoke"]
+    chosen = [case for case in (*given, *plain) if full or case.tier == "Smoke"]
     names = [solver.name for solver in solvers] or [None]
     return [dataclasses.replace(case, solver=name) for name in names for case in chosen]

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 
+from miopy.execution import cache
 from miopy.layout import Layout
 from miopy.problems import Operator
-from miopy.torch import handover, launch, likeness
-from miopy.torch.launch import Launch
-from miopy.torch.operators import Op, Options, Tensors
+from miopy.torch import handover, launch, resolving
+from miopy.torch.operators import Op, OptionValues, Tensors
 
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 
@@ -30,8 +30,7 @@ def _restrided(tensor: Tensor, layout: Layout) -> Tensor:
 class _Backwards:
     """The backward of one forward, for each kind of upstream gradient that it has met."""
 
-    def __init__(self, op: Op, tensors: Tensors, options: Options, problem: Operator) -> None:
-        self.known: likeness.Known[Launch] = ()
+    def __init__(self, op: Op, tensors: Tensors, options: OptionValues, problem: Operator) -> None:
         self._op = op
         self._options = options
         self._problem = problem
@@ -53,17 +52,19 @@ class _Backwards:
                 self._op, self._options, named, shape, upstream, self._wanted
             )
         layouts = [tensor.layout for tensor in self._kept.values()]
-        usable = likeness.in_memory([*map(_restrided, kept, layouts), upstream])
-        for serves, backward in self.known:
+        usable = resolving.in_memory([*map(_restrided, kept, layouts), upstream])
+        known = cache.calls(self)
+        for serves, backward in known:
             if serves(*usable):
-                return backward(usable)
+                return backward(usable)  # type: ignore[no-any-return]
         problem = self._op.backward(self._problem, usable[-1], self._gradients)
-        backward = launch.prepare(problem, dict(zip(problem.inputs, usable, strict=True)))
-        self.known = likeness.extended(self.known, usable, backward)
-        return backward(usable)
+        prepared = launch.prepare(problem, dict(zip(problem.inputs, usable, strict=True)))
+        return cache.remember(known, usable, prepared)(usable)
 
 
-def prepare(op: Op, tensors: Tensors, options: Options, problem: Operator) -> Callable[..., Tensor]:
+def prepare(
+    op: Op, tensors: Tensors, options: OptionValues, problem: Operator
+) -> Callable[..., Tensor]:
     """The differentiable call on tensors like these.
 
     It gets a Function of its own, so that a call passes and looks up nothing but tensors: Python
@@ -88,7 +89,7 @@ def prepare(op: Op, tensors: Tensors, options: Options, problem: Operator) -> Ca
         def backward(ctx: Any, upstream: Tensor) -> Any:
             tensors = (*ctx.saved_tensors, upstream)
             if not (is_grad_enabled() or _dispatch_modes() or forward_ad._current_level >= 0):
-                for serves, run_backward in backwards.known:
+                for serves, run_backward in cache.calls(backwards):
                     if serves(*tensors):
                         return place((*run_backward(tensors), None))
             return place((*backwards.run_unknown(tensors), None))

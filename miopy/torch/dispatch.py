@@ -1,7 +1,7 @@
 """The way of one call: to a prepared launch, to a custom operator, or to PyTorch."""
 
 import warnings
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from functools import partial
 
 import torch
@@ -10,44 +10,40 @@ from torch import Tensor, is_grad_enabled
 from torch.autograd import forward_ad
 from torch.compiler import is_dynamo_compiling
 
-from miopy.execution import immediate
-from miopy.execution.memo import Memo
-from miopy.functional import BROADCAST
-from miopy.torch import autograd, handover, launch, likeness, traced
-from miopy.torch.operators import Op, Options, Tensors
+from miopy.execution import cache
+from miopy.problems.losses.pointwise_loss import BROADCAST
+from miopy.torch import autograd, handover, launch, resolving, traced
+from miopy.torch.operators import Op, OptionValues, Tensors
 
 Step = Callable[..., Tensor]
 
-_steps: Memo[Hashable, likeness.Known[Step]] = Memo()
-immediate.MEMOS.append(_steps)
+_USUAL = {str, int, float, type(None)}
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
-def run(op: Op, tensors: Tensors, options: Options) -> Tensor:
+def run(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
     if is_dynamo_compiling() or _dispatch_modes():
         return _run_traced(op, tensors, options)
     try:
-        shape = tensors[0].shape
-        key = op, options, shape, len(tensors), is_grad_enabled(), forward_ad._current_level
-        known = _steps.get(key, ())
+        for option in options:
+            if type(option) not in _USUAL and isinstance(option, Tensor):
+                return _run_traced(op, tensors, options)  # a key would keep it and its graph
+        shape, level = tensors[0].shape, forward_ad._current_level
+        known = cache.calls(op, options, shape, len(tensors), is_grad_enabled(), level)
     except (AttributeError, RuntimeError, TypeError):  # no tensor, no shape, or nothing to hash
         return _run_traced(op, tensors, options)
     for serves, step in known:
         if serves(*tensors):
-            return step(*tensors)
+            return step(*tensors)  # type: ignore[no-any-return]
     if handover.reason_in_kind(tensors) or any(type(t) not in handover.PLAIN for t in tensors):
         return _run_traced(op, tensors, options)
-    if any(isinstance(option, Tensor) for option in options):  # a key would keep it and its graph
-        return _run_traced(op, tensors, options)
-    usable = likeness.in_memory(tensors)
-    if not likeness.are_same(usable, tensors):
+    usable = resolving.in_memory(tensors)
+    if not resolving.are_same(usable, tensors):
         return run(op, usable, options)
-    step = _prepare(op, tensors, options)
-    _steps.remember(key, likeness.extended(known, tensors, step))
-    return step(*tensors)
+    return cache.remember(known, tensors, _prepare(op, tensors, options))(*tensors)
 
 
-def _run_traced(op: Op, tensors: Tensors, options: Options) -> Tensor:
+def _run_traced(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
     """A call for which nothing can be prepared, since its tensors may have no memory."""
     reason = handover.reason_in_kind(tensors) or handover.reason_in_place(tensors)
     if reason is None:
@@ -59,7 +55,7 @@ def _run_traced(op: Op, tensors: Tensors, options: Options) -> Tensor:
     return handover.call(op, options, *tensors)
 
 
-def _prepare(op: Op, tensors: Tensors, options: Options) -> Step:
+def _prepare(op: Op, tensors: Tensors, options: OptionValues) -> Step:
     def hand_over(*tensors: Tensor) -> Tensor:
         return handover.call(op, options, *tensors)
 
@@ -70,7 +66,7 @@ def _prepare(op: Op, tensors: Tensors, options: Options) -> Step:
     if reason is None:
         adapted = op.adapted(tensors, options)
         reason = handover.reason_in_arguments(op, adapted, options)
-    if reason is None and not likeness.are_same(adapted, tensors):
+    if reason is None and not resolving.are_same(adapted, tensors):
         return adapt
     if reason is None:
         try:
@@ -82,7 +78,7 @@ def _prepare(op: Op, tensors: Tensors, options: Options) -> Step:
     return hand_over
 
 
-def _prepare_ours(op: Op, tensors: Tensors, options: Options) -> Step:
+def _prepare_ours(op: Op, tensors: Tensors, options: OptionValues) -> Step:
     needs_gradient = bool(op.wanted(tensors))
     problem = op.forward(tensors, options, op.dtype(tensors, options), save=needs_gradient)
     if needs_gradient:
@@ -95,5 +91,5 @@ def _prepare_ours(op: Op, tensors: Tensors, options: Options) -> Step:
 
 
 def _warn_of_broadcast(step: Step, input: Tensor, target: Tensor) -> Tensor:
-    warnings.warn(BROADCAST.format(input=input.size(), target=target.size()), stacklevel=4)
+    warnings.warn(BROADCAST.format(target.size(), input.size()), stacklevel=4)
     return step(input, target)

@@ -10,10 +10,10 @@ import torch
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
-from miopy.functional import IMPLICIT_DIM
+from miopy.problems.activations.softmax_operator import IMPLICIT_DIM
 from miopy.torch import handover, operators
 from miopy.torch.dispatch import run
-from miopy.torch.operators import Op, Options
+from miopy.torch.operators import Op, OptionValues
 
 __all__ = [
     "cross_entropy",
@@ -60,7 +60,9 @@ def _implicit_dim(name: str, input: Tensor, stacklevel: int) -> int:
     return 0 if input.dim() in (0, 1, 3) else 1
 
 
-def _weighted(op: Op, input: Tensor, target: Tensor, weight: Tensor, options: Options) -> Tensor:
+def _weighted(
+    op: Op, input: Tensor, target: Tensor, weight: Tensor, options: OptionValues
+) -> Tensor:
     handover.permit(op, "element weights")
     return handover.call(op, options, input, target, weight=weight)
 

@@ -20,7 +20,7 @@ from miopy.torch.operators import (
     HINGE_EMBEDDING,
     SOFTMAX,
     Op,
-    Options,
+    OptionValues,
     Shape,
     SoftmaxOp,
     Tensors,
@@ -67,7 +67,7 @@ def reason_in_place(tensors: Tensors) -> str | None:
     return None if device.type == "cuda" else f"{device.type} tensors"
 
 
-def reason_in_arguments(op: Op, tensors: Tensors, options: Options) -> str | None:
+def reason_in_arguments(op: Op, tensors: Tensors, options: OptionValues) -> str | None:
     for name, tensor in op.named(tensors).items():
         if tensor.dtype not in FLOATS and (name != "target" or tensor.dtype not in _INTEGERS):
             return f"{name} of {tensor.dtype}"
@@ -111,7 +111,7 @@ def _permit(name: str, reason: str) -> bool:
 _permit._dynamo_marked_constant = True  # type: ignore[attr-defined]
 
 
-def call(op: Op, options: Options, *tensors: Any, **more: Any) -> Tensor:
+def call(op: Op, options: OptionValues, *tensors: Any, **more: Any) -> Tensor:
     """PyTorch's own result."""
     keywords = op.keywords(options) | more
     if not is_dynamo_compiling() and torch.overrides.has_torch_function(tensors):
@@ -123,7 +123,7 @@ def call(op: Op, options: Options, *tensors: Any, **more: Any) -> Tensor:
 
 def differentiate(
     op: Op,
-    options: Options,
+    options: OptionValues,
     kept: Mapping[str, Tensor],
     input_shape: Shape,
     upstream: Tensor,

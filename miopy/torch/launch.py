@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from miopy import settings
-from miopy.execution import immediate
+from miopy.execution import planning
 from miopy.execution.call import Call
 from miopy.problems import Problem, TensorDescriptor
 
-Launch = Callable[[Sequence[Tensor]], list[Tensor]]
+Prepared = Callable[[Sequence[Tensor]], list[Tensor]]
 """Takes a problem's inputs and returns its outputs, both in the problem's order."""
 
 _guards = torch._C._dynamo.guards
@@ -32,9 +32,9 @@ def _allocator(tensor: TensorDescriptor, device: torch.device) -> Callable[[], T
     return lambda: here() if current() == index else there()
 
 
-def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Launch]:
+def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Prepared]:
     names = list(problem.inputs)
-    call = immediate.bind(problem, {name: example[name].detach() for name in names})
+    call = planning.bind(planning.as_given, problem, {n: example[n].detach() for n in names})
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
         detached = map(Tensor.detach, inputs)  # their gradients are the caller's business
@@ -43,7 +43,7 @@ def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Launch
     return call, launch
 
 
-def prepare(problem: Problem, example: Mapping[str, Tensor]) -> Launch:
+def prepare(problem: Problem, example: Mapping[str, Tensor]) -> Prepared:
     """The launch of `problem` on tensors like `example`. Nothing checks that they are."""
     call, launch_with_care = _bind(problem, example)
     if not call.is_direct:

@@ -10,15 +10,15 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor
 
-from miopy import problems
+import miopy
 from miopy.layout import dense_strides
 from miopy.problems import Backward, Operator
-from miopy.problems.classes import cross_entropy_saved_size
-from miopy.problems.command import operand_names
-from miopy.problems.losses import RegressionLoss
+from miopy.problems.declaration import operand_names
+from miopy.problems.losses import cross_entropy
+from miopy.problems.losses.pointwise_loss import RegressionLoss
 
 Tensors = tuple[Tensor, ...]
-Options = tuple[Any, ...]
+OptionValues = tuple[Any, ...]
 Shape = Sequence[int]
 Result = TypeVar("Result")
 
@@ -79,10 +79,10 @@ class Op:
     def named(self, tensors: Sequence[Result]) -> dict[str, Result]:
         return dict(zip(self.operands[: len(tensors)], tensors, strict=True))
 
-    def keywords(self, options: Options) -> dict[str, Any]:
+    def keywords(self, options: OptionValues) -> dict[str, Any]:
         return dict(zip(self.options[: len(options)], options, strict=True))
 
-    def adapted(self, tensors: Tensors, options: Options) -> Tensors:
+    def adapted(self, tensors: Tensors, options: OptionValues) -> Tensors:
         """The tensors in a form that the problem takes: as a rule, themselves."""
         return tensors
 
@@ -93,23 +93,23 @@ class Op:
         named = self.named(tensors).items()
         return [name for name, t in named if t.requires_grad and name in self.differentiable]
 
-    def dtype(self, tensors: Tensors, options: Options) -> torch.dtype:
+    def dtype(self, tensors: Tensors, options: OptionValues) -> torch.dtype:
         first = tensors[0]
         return torch.float32 if torch.is_autocast_enabled(first.device.type) else first.dtype
 
-    def layout(self, tensors: Tensors, options: Options) -> tuple[Shape, Sequence[int]]:
+    def layout(self, tensors: Tensors, options: OptionValues) -> tuple[Shape, Sequence[int]]:
         """The shape of the result, and its dims from outermost to innermost."""
         return tensors[0].shape, range(tensors[0].dim())
 
     def gradient_order(self, operand: Tensor) -> Sequence[int]:
         return dim_order(operand.shape, [operand])
 
-    def saved_size(self, tensors: Tensors, options: Options) -> int:
+    def saved_size(self, tensors: Tensors, options: OptionValues) -> int:
         """The float32 elements of "saved" in a traced graph, where 0 does without it."""
         return 0
 
     def forward(
-        self, tensors: Tensors, options: Options, dtype: torch.dtype, save: bool
+        self, tensors: Tensors, options: OptionValues, dtype: torch.dtype, save: bool
     ) -> Operator:
         fields = self.named(tensors) | dict(zip(self.parameters, options, strict=False))
         fields["output"] = _describe(*self.layout(tensors, options), dtype)
@@ -143,17 +143,17 @@ class PointwiseOp(Op):
         self._typed_by = typed_by
         self._laid_out_by = laid_out_by
 
-    def adapted(self, tensors: Tensors, options: Options) -> Tensors:
+    def adapted(self, tensors: Tensors, options: OptionValues) -> Tensors:
         target = tensors[-1]
         if target.dtype == torch.bool:
             return (*tensors[:-1], target.view(torch.uint8))
         return (*tensors[:-1], target.int()) if target.dtype == torch.int16 else tensors
 
-    def dtype(self, tensors: Tensors, options: Options) -> torch.dtype:
+    def dtype(self, tensors: Tensors, options: OptionValues) -> torch.dtype:
         others = [tensors[index].dtype for index in self._typed_by]
         return functools.reduce(torch.promote_types, others, super().dtype(tensors, options))
 
-    def layout(self, tensors: Tensors, options: Options) -> tuple[Shape, Sequence[int]]:
+    def layout(self, tensors: Tensors, options: OptionValues) -> tuple[Shape, Sequence[int]]:
         if options[0] != "none":
             return (), ()
         shape = torch.broadcast_tensors(*tensors)[0].shape  # type: ignore[no-untyped-call]
@@ -169,14 +169,14 @@ class SoftmaxOp(Op):
     def __init__(self, problem: type[Operator]) -> None:
         super().__init__(problem, "dim", "dtype")
 
-    def adapted(self, tensors: Tensors, options: Options) -> Tensors:
+    def adapted(self, tensors: Tensors, options: OptionValues) -> Tensors:
         # PyTorch converts first. Widening to float32 changes no value, so it needs no copy.
         (input,), dtype = tensors, options[1]
         if dtype is None or (dtype == torch.float32 and input.dtype in FLOATS):
             return tensors
         return (input.to(dtype),) if dtype in FLOATS and dtype != input.dtype else tensors
 
-    def dtype(self, tensors: Tensors, options: Options) -> torch.dtype:
+    def dtype(self, tensors: Tensors, options: OptionValues) -> torch.dtype:
         if options[1] is not None:
             return options[1]  # type: ignore[no-any-return]
         # The CPU's autocast leaves softmax alone.
@@ -190,39 +190,37 @@ class ClassOp(Op):
     def __init__(self, problem: type[Operator], *options: str) -> None:
         super().__init__(problem, "reduction", "ignore_index", *options)
 
-    def adapted(self, tensors: Tensors, options: Options) -> Tensors:
+    def adapted(self, tensors: Tensors, options: OptionValues) -> Tensors:
         input, target = tensors[:2]
         if input.dim() == 1 == target.dim() and target.shape[0] == 1:
             return (input, target.squeeze(0), *tensors[2:])
         return tensors
 
-    def layout(self, tensors: Tensors, options: Options) -> tuple[Shape, Sequence[int]]:
+    def layout(self, tensors: Tensors, options: OptionValues) -> tuple[Shape, Sequence[int]]:
         shape = tensors[1].shape if options[0] == "none" else ()
         return shape, range(len(shape))
 
-    def saved_size(self, tensors: Tensors, options: Options) -> int:
+    def saved_size(self, tensors: Tensors, options: OptionValues) -> int:
         input, target = tensors[:2]
-        if self.problem is problems.NLLLoss:
+        if self.problem is miopy.NLLLoss:
             return int(options[0] == "mean")
         classes = input.shape[min(1, input.dim() - 1)] if input.dim() else 0
-        return cross_entropy_saved_size(classes, target.numel())
+        return cross_entropy.saved_size(classes, target.numel())
 
 
-L1 = PointwiseOp(problems.L1Loss)
-MSE = PointwiseOp(problems.MSELoss)
-SMOOTH_L1 = PointwiseOp(problems.SmoothL1Loss, "beta")
-HUBER = PointwiseOp(problems.HuberLoss, "delta", typed_by=(0,), laid_out_by=(0,))
+L1 = PointwiseOp(miopy.L1Loss)
+MSE = PointwiseOp(miopy.MSELoss)
+SMOOTH_L1 = PointwiseOp(miopy.SmoothL1Loss, "beta")
+HUBER = PointwiseOp(miopy.HuberLoss, "delta", typed_by=(0,), laid_out_by=(0,))
 MARGIN_RANKING = PointwiseOp(
-    problems.MarginRankingLoss, "margin", typed_by=(0, 1, 2), laid_out_by=(2, 0, 1)
+    miopy.MarginRankingLoss, "margin", typed_by=(0, 1, 2), laid_out_by=(2, 0, 1)
 )
-HINGE_EMBEDDING = PointwiseOp(
-    problems.HingeEmbeddingLoss, "margin", typed_by=(0,), laid_out_by=(1, 0)
-)
-SOFT_MARGIN = PointwiseOp(problems.SoftMarginLoss, typed_by=(0,), laid_out_by=(0,))
-SOFTMAX = SoftmaxOp(problems.Softmax)
-LOG_SOFTMAX = SoftmaxOp(problems.LogSoftmax)
-NLL = ClassOp(problems.NLLLoss)
-CROSS_ENTROPY = ClassOp(problems.CrossEntropyLoss, "label_smoothing")
+HINGE_EMBEDDING = PointwiseOp(miopy.HingeEmbeddingLoss, "margin", typed_by=(0,), laid_out_by=(1, 0))
+SOFT_MARGIN = PointwiseOp(miopy.SoftMarginLoss, typed_by=(0,), laid_out_by=(0,))
+SOFTMAX = SoftmaxOp(miopy.Softmax)
+LOG_SOFTMAX = SoftmaxOp(miopy.LogSoftmax)
+NLL = ClassOp(miopy.NLLLoss)
+CROSS_ENTROPY = ClassOp(miopy.CrossEntropyLoss, "label_smoothing")
 
 OPS: tuple[Op, ...] = (
     *(L1, MSE, SMOOTH_L1, HUBER, MARGIN_RANKING, HINGE_EMBEDDING, SOFT_MARGIN),

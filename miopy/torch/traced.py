@@ -3,7 +3,7 @@
 Each has a forward, which returns the result and "saved", and a backward.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from functools import partial
 from typing import Any
 
@@ -11,29 +11,27 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from miopy.execution import immediate
-from miopy.execution.memo import Memo
+from miopy.execution import cache
 from miopy.problems import Operator
 from miopy.torch import handover, launch
-from miopy.torch.launch import Launch
-from miopy.torch.operators import OPS, Op, Options, Shape, SoftmaxOp, Tensors
+from miopy.torch.launch import Prepared
+from miopy.torch.operators import OPS, Op, OptionValues, Result, Shape, SoftmaxOp, Tensors
 
 _SCHEMA_TYPES = {"reduction": "str", "dim": "int", "ignore_index": "int"}
 
 _library = torch.library.Library("miopy", "DEF")  # type: ignore[no-untyped-call]
-_forwards: Memo[Hashable, Launch] = Memo()
-_backwards: Memo[Hashable, tuple[list[str], Launch]] = Memo()
-immediate.MEMOS.extend((_forwards, _backwards))
 
 
-def call(op: Op, tensors: Tensors, options: Options) -> Tensor:
+def call(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
     forward = getattr(torch.ops.miopy, op.name)
     dtype, save = op.dtype(tensors, options), len(op.wanted(tensors)) > 0
     return forward(list(tensors), dtype, save, *options[: len(op.parameters)])[0]  # type: ignore[no-any-return]
 
 
-def _signature(*tensors: Tensor) -> Hashable:
-    return tuple([(t.shape, t.stride(), t.dtype, t.device) for t in tensors])
+def _cached(key: Hashable, tensors: Sequence[Tensor], prepare: Callable[[], Result]) -> Result:
+    known = cache.calls(key, tensors[0].shape, len(tensors))
+    found = (prepared for serves, prepared in known if serves(*tensors))
+    return next(found, None) or cache.remember(known, tensors, prepare())
 
 
 def _empty(like: Tensor, shape: Shape, order: Sequence[int], dtype: torch.dtype) -> Tensor:
@@ -41,7 +39,7 @@ def _empty(like: Tensor, shape: Shape, order: Sequence[int], dtype: torch.dtype)
 
 
 def _problem(
-    op: Op, tensors: Tensors, options: Options, dtype: torch.dtype, save: bool
+    op: Op, tensors: Tensors, options: OptionValues, dtype: torch.dtype, save: bool
 ) -> Operator:
     try:
         return op.forward(tensors, options, dtype, save and op.saved_size(tensors, options) > 0)
@@ -51,11 +49,10 @@ def _problem(
 
 
 def _forward(op: Op, tensors: Tensors, dtype: torch.dtype, save: bool, *options: Any) -> Tensors:
-    key = op, dtype, save, options, _signature(*tensors)
-    if (forward := _forwards.get(key)) is None:
-        problem = _problem(op, tensors, options, dtype, save)
-        forward = _forwards.remember(key, launch.prepare(problem, op.named(tensors)))
-    output, *saved = forward(tensors)
+    def prepare() -> Prepared:
+        return launch.prepare(_problem(op, tensors, options, dtype, save), op.named(tensors))
+
+    output, *saved = _cached((op, dtype, save, options), tensors, prepare)(tensors)
     return output, saved[0] if saved else output.new_empty(0, dtype=torch.float32)
 
 
@@ -77,17 +74,19 @@ def _backward(
     *options: Any,
 ) -> list[Tensor]:
     """Softmax passes its output in `tensors`, which stands in for its input but for the dtype."""
-    key = op, input_dtype, *needed, options, _signature(upstream, saved, *tensors)
     arrays = op.named(tensors) | {"output": tensors[0], "saved": saved, "grad_output": upstream}
-    if (known := _backwards.get(key)) is None:
+
+    def prepare() -> tuple[list[str], Prepared]:
         forward = _problem(op, tensors, options, upstream.dtype, saved.numel() > 0)
         gradients = op.gradients(tensors, _wanted(op, needed))
         if isinstance(op, SoftmaxOp):
             forward = forward.model_copy(update={"output": tensors[0]})
             gradients["grad_input"]["dtype"] = input_dtype
         problem = op.backward(forward, upstream, gradients)
-        known = _backwards.remember(key, (list(problem.inputs), launch.prepare(problem, arrays)))
-    names, backward = known
+        return list(problem.inputs), launch.prepare(problem, arrays)
+
+    key = op, input_dtype, options, *needed
+    names, backward = _cached(key, (*tensors, upstream, saved), prepare)
     return backward([arrays[name] for name in names])
 
 

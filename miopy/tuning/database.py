@@ -3,20 +3,20 @@
 import functools
 import itertools
 import json
-import os
 from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
-from miopy import settings, stored
+from miopy import settings, stored, symbolic
 from miopy.errors import CompileError, MiopyError
 from miopy.plan import Config, Device
 from miopy.problems import Problem
 from miopy.runtime import files
 from miopy.runtime.source import digest, files_digest
 from miopy.solvers import Solver
+from miopy.tuning import keys
 
 FORMAT_VERSION = 1
 
@@ -64,33 +64,20 @@ def usable(path: Path) -> Record | None:
         return None
 
 
-def tuning_key(problem: Problem) -> dict[str, Any]:
-    """The problem without what does not bear on speed, and with its default layouts filled in."""
-    operator = problem.operator
-    scalars = [name for name, value in operator if isinstance(value, float)]
-    left_out = {"version", "ignore_index", "output", "output_dtype", *operator.arguments, *scalars}
-    parameters = {
-        name: value
-        for name, value in json.loads(operator.key).items()
-        if name not in left_out and value is not None
-    }
-    sides = {"inputs": problem.inputs, "outputs": problem.outputs}
-    return parameters | {
-        side: {name: [list(t.shape), list(t.strides), t.dtype] for name, t in operands.items()}
-        for side, operands in sides.items()
-    }
-
-
 class Records:
     """The records of one problem on one device."""
 
     def __init__(self, problem: Problem, device: Device) -> None:
         self._problem = problem
         self._device = device
-        self._key = tuning_key(problem)
+        self._keys = keys.keys_of(problem)
         self._model = f"{device.name} ({device.arch}, {device.compute_units} compute units)"
-        name = digest(json.dumps(self._key, sort_keys=True), self._model)
-        self._folder = settings.database_dir() / name
+        self._root = settings.database_dir()
+
+    @functools.cached_property
+    def _folder(self) -> Path:
+        """Where new records go."""
+        return self._root / keys.folder_name(self._keys[0], self._model)
 
     def _source(self, solver: Solver, config: Config) -> str:
         launches = solver.plan(self._problem, self._device, config).launches
@@ -100,32 +87,47 @@ class Records:
             return "unreadable"
 
     @functools.cached_property
-    def _files(self) -> list[str]:
-        try:
-            return sorted(os.listdir(self._folder))  # noqa: PTH208 (only the names are wanted)
-        except OSError:
-            return []
+    def _paths(self) -> list[Path]:
+        """The newest first."""
+        paths = []
+        for folder in keys.existing_folders(str(self._root), self._keys, self._model):
+            for path in (self._root / folder).glob("*@*.json"):
+                with suppress(OSError):
+                    paths.append((path.lstat().st_mtime_ns, path))
+        return [path for _, path in sorted(paths, reverse=True)]
 
-    def _is_current(self, record: Record, solver: Solver) -> bool:
-        if (record.problem, record.device, record.solver) != (self._key, self._model, solver.name):
+    def _is_usable(self, record: Record, solver: Solver) -> bool:
+        """Whether it is of this problem, and the solver still has its config."""
+        if (record.device, record.solver) != (self._model, solver.name):
             return False
-        try:
-            known = record.config in solver.configs(self._problem, self._device)
-            return known and record.source == self._source(solver, record.config)
-        except Exception:  # whoever goes on to plan with this solver reports it
-            return False
+        is_ours = keys.text_of(record.problem) in map(keys.text_of, self._keys)
+        return is_ours and record.config in solver.configs(self._problem, self._device)
+
+    def is_current(self, record: Record, solver: Solver) -> bool:
+        """Whether the kernels that it measured are the solver's still."""
+        return record.source == self._source(solver, record.config)
 
     @property
     def unwritten(self) -> dict[str, Record]:
         """By solver, those that this process could not store."""
-        return _unwritten.get(self._folder, {})
+        return _unwritten.get(self._folder, {}) if _unwritten else {}
 
     def get(self, solver: Solver) -> Record | None:
-        """The solver's record, unless its source or its space of configs has changed since."""
-        names = (n for n in self._files if n.startswith(f"{solver.name}@") and n.endswith(".json"))
-        on_disk = (usable(self._folder / name) for name in names)
-        records = itertools.chain([self.unwritten.get(solver.name)], on_disk)
-        return next((each for each in records if each and self._is_current(each, solver)), None)
+        """The solver's newest record of its present source, or else its newest time of any source.
+
+        An edit seldom changes which config is best. It may well mend a solver that was dropped.
+        """
+        paths = (path for path in self._paths if path.name.startswith(f"{solver.name}@"))
+        stored = filter(None, [self.unwritten.get(solver.name), *map(usable, paths)])
+        try:
+            records = [record for record in stored if self._is_usable(record, solver)]
+            current = (record for record in records if self.is_current(record, solver))
+            timed = (record for record in records if record.time_us is not None)
+            return next(itertools.chain(current, timed), None)
+        except Exception:  # whoever goes on to plan with this solver reports it
+            if symbolic.is_recording():
+                raise
+            return None
 
     def put(
         self,
@@ -137,7 +139,7 @@ class Records:
     ) -> None:
         record = Record(
             version=1,
-            problem=self._key,
+            problem=json.loads(keys.text_of(self._keys[0])),
             device=self._model,
             solver=solver.name,
             source=self._source(solver, config),

@@ -10,8 +10,9 @@ from typing import TypeVar
 from miopy import settings
 from miopy.errors import MiopyError, OutOfMemoryError, VerificationError
 from miopy.execution import placement
+from miopy.execution.cache import forget_choices
 from miopy.execution.call import log_command
-from miopy.execution.immediate import forget_choices
+from miopy.execution.choice import planned
 from miopy.execution.solution import Solution
 from miopy.plan import Config
 from miopy.problems import Problem
@@ -46,21 +47,28 @@ class _Search:
     def enter(self, solver: Solver, exhaustive: bool, refresh: bool) -> None:
         """Take a solver's stored result, or queue its candidates."""
         problem, device, handle = self.problem, self.device, self.handle
+
+        def solution(config: Config, time_us: float | None = None) -> Solution:
+            choice = planned(problem, device, solver, config, time_us)
+            return Solution(problem, choice, device, handle)
+
         configs = itertools.islice(solver.configs(problem, device), None if exhaustive else 1)
         held: list[Solution] = []
         if (record := self.records.get(solver)) and record.time_us is not None:
-            held = [Solution(problem, solver, record.config, device, handle, record.time_us)]
-            if not refresh and (record.exhaustive or not exhaustive) and self._fits(held[0]):
+            held = [solution(record.config, record.time_us)]
+            is_current = self.records.is_current(record, solver)
+            is_enough = is_current and not refresh and (record.exhaustive or not exhaustive)
+            if is_enough and self._fits(held[0]):
                 self.best[solver.name] = held[0]
                 return
-            exhaustive |= record.exhaustive
-        every = [Solution(problem, solver, config, device, handle) for config in configs]
+            exhaustive |= record.exhaustive and is_current
+        every = list(map(solution, configs))
         guess = every[0]
         every += [s for s in held if all(s.config != other.config for other in every)]
         allowed = list(filter(self._fits, every))
         self.pending += allowed
         if not allowed:
-            least = min(solution.workspace_bytes for solution in every)
+            least = min(each.workspace_bytes for each in every)
             self.reasons[solver.name] = f"it needs {least} bytes of workspace, over the limit"
         # The winner under a limit is kept only if it has beaten whatever it would displace.
         if all(map(self._fits, (guess, *held))):
@@ -84,7 +92,7 @@ class _Search:
         forget_choices()
 
     def _store(self, guess: Solution, exhaustive: bool) -> None:
-        solver, best = guess._solver, self.best.get(guess.solver)
+        solver, best = guess._choice.solver, self.best.get(guess.solver)
         earlier = self.records.get(solver)
         if earlier and (solver.name, earlier.config) in self.failed:
             beaten = best and (best.time_us or 0) < (earlier.time_us or math.inf)
@@ -147,8 +155,9 @@ def find(
     """Each applicable solver's best solution, measured on this device, fastest first.
 
     It times each solver's first guess, or with `exhaustive` its whole space of configs, and stores
-    the results for `execute` and for later calls, which time again only with `refresh`. A candidate
-    that fails to compile or gives a wrong answer is dropped with a warning.
+    the results for `execute` and for later calls, which time again only with `refresh` or once the
+    kernels have changed. A candidate that fails to compile or gives a wrong answer is dropped with
+    a warning.
     """
     registry.expect_problem(problem)
     limit = math.inf if workspace_limit is None else workspace_limit

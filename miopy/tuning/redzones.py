@@ -54,7 +54,7 @@ class Redzoned:
         self._byte = byte
         span = layout.span
         self._start = guard + (span.start + offset * layout.itemsize - guard) % VECTOR_BYTES
-        self._whole = _bytes(self._start + len(span) + guard)
+        self._whole = _bytes(self._start + span.size + guard)
         self._address = staging.empty(self._whole)
         self.pointer = self._address + self._start - span.start
         self.fill()
@@ -134,7 +134,7 @@ def launcher(
     stale: int = NAN_BYTE,
 ) -> Iterator[Callable[[Buffers, int], None]]:
     """Launches on a stream, with scratch memory of its own that is checked afterwards."""
-    context, room = invoker.context, _bytes(invoker.plan.workspace_bytes)
+    context, room = invoker.context, _bytes(invoker.workspace_bytes)
     with Staging(context, stream) as staging, context.private_fault() as fault:
         workspace = Redzoned(staging, room, _filled(room, stale), GUARD_BYTE, 0, guard)
         counter = Redzoned(staging, _COUNTER, _filled(_COUNTER, 0), GUARD_BYTE, 0, guard)

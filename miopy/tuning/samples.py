@@ -5,19 +5,19 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from miopy import accuracy, dtypes
-from miopy.accuracy import Answer, as_float32
-from miopy.dtypes import Array
+from miopy.accuracy import Answer
+from miopy.dtypes import Array, as_float32
 from miopy.errors import VerificationError
 from miopy.layout import Layout
 from miopy.problems import Problem, TensorDescriptor
+from miopy.problems.problem import SAVED
 
-SAVED = "saved"
 Execute = Callable[..., Mapping[str, Array]]
 
 
 def laid_out(values: Array, layout: Layout) -> Array:
     """A new array of `layout` that holds `values`. Of those that share memory, one stays."""
-    array = layout.over(np.zeros(len(layout.span), np.uint8))
+    array = layout.over(np.zeros(layout.span.size, np.uint8))
     with np.errstate(all="ignore"):
         array[...] = values
     return array

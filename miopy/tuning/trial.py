@@ -44,7 +44,7 @@ class Trial:
 
     def __enter__(self) -> Self:
         # Rotating over more than the cache holds keeps the time that of the memory.
-        footprint = sum(len(tensor.layout.span) for tensor in self._problem.operands.values())
+        footprint = sum(tensor.layout.span.size for tensor in self._problem.operands.values())
         count = min(2 * self._context.device.cache_bytes // max(footprint, 1) + 1, _MAX_COPIES)
         try:
             for _ in range(count):

@@ -64,7 +64,7 @@ def launched(hip, text, *arrays, device=0, grid=1, block=64, arguments=()):
     with tempfile.TemporaryDirectory() as folder:
         (path := Path(folder, "kernel.hip")).write_text(text)
         launch = miopy.Launch(miopy.Kernel(path, "kernel"), grid, block, [*windows], arguments)
-        invoker = Invoker(handle._context, miopy.Plan([launch]), layouts)
+        invoker = Invoker.of(handle._context, miopy.Plan([launch]), layouts)
         invoker([window.ctypes.data for window in windows.values()], 0)
     handle.synchronize()
     return list(windows.values())

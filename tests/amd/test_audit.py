@@ -7,7 +7,7 @@ import pytest
 
 import miopy
 from miopy.bench import cases
-from miopy.execution.immediate import ranked
+from miopy.execution.choice import ranked
 from miopy.runtime import backends, cache
 from miopy.runtime.code_object import resources
 from miopy.runtime.source import assemble
@@ -68,7 +68,7 @@ def audit(chosen, arch):
     """The launches that were looked at. Each distinct kernel is compiled once."""
     device, launches, found = backends.target(arch), {}, []
     for case in chosen:
-        for launch in next(ranked(case.problem, device))._plan.launches:
+        for launch in next(ranked(case.problem, device)).plan.launches:
             source = assemble(launch.kernel, device, aligned=not case.offset)
             if (key := (source.digest, miopy.Scratch.COUNTER in launch.buffers)) not in launches:
                 launches[key] = launch

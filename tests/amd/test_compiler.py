@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import miopy
-from miopy.execution.immediate import ranked
+from miopy.execution.choice import ranked
 from miopy.runtime import archs, backends
 from miopy.runtime.code_object import Parameter, resources
 from miopy.runtime.source import Source, assemble
@@ -73,7 +73,7 @@ def test_occupancy_is_what_llvm_reports(arch, block, floats, register):
 
 def test_a_built_in_kernel_compiles_with_and_without_hiprtcs_header():
     target, x = backends.target("gfx942"), miopy.TensorDescriptor(shape=(9, 99), dtype="float16")
-    (launch,) = next(ranked(miopy.Softmax(input=x, dim=1), target))._plan.launches
+    (launch,) = next(ranked(miopy.Softmax(input=x, dim=1), target)).plan.launches
     source, compiler = assemble(launch.kernel, target, True), backends.compiler("hip")
     for options in (["--hiprtc-no-builtin-header"], []):  # early releases of ROCm 6 have it always
         assert resources(compiler._build(source, "gfx942", *options)).name == source.entry

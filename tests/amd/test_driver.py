@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import miopy
-from miopy.execution.immediate import ranked
+from miopy.execution.choice import ranked
 from miopy.runtime import backends, cache
 from miopy.runtime.invoker import Invoker
 from miopy.runtime.source import assemble
@@ -165,7 +165,7 @@ def test_find_times_by_events(hip):
         (best,) = miopy.find(
             problem, handle=handle, solver=miopy.solutions(problem, handle=handle)[0].solver
         )
-    assert best.time_us == pytest.approx(1e3 * hip.launch_ms * len(best._plan.launches))
+    assert best.time_us == pytest.approx(1e3 * hip.launch_ms * len(best._choice.plan.launches))
     assert_close(best.execute(input=X[:2])["output"], softmax(X[:2]))
 
 
@@ -256,9 +256,9 @@ def test_no_device_is_a_clear_error(hip):
 
 def softmax_invoker(**changes):
     handle = miopy.Handle()
-    (launch,) = miopy.solutions(SOFTMAX, handle=handle)[0]._plan.launches
+    (launch,) = miopy.solutions(SOFTMAX, handle=handle)[0]._choice.plan.launches
     plan = miopy.Plan([dataclasses.replace(launch, **changes)])
-    return Invoker(handle._context, plan, {n: t.layout for n, t in SOFTMAX.operands.items()})
+    return Invoker.of(handle._context, plan, {n: t.layout for n, t in SOFTMAX.operands.items()})
 
 
 def test_too_few_arguments_are_refused_since_hip_would_read_past_them(hip):
@@ -280,7 +280,7 @@ def test_the_stand_in_catches_a_bad_launch(hip, changes, device, complaint):
 
 def test_a_system_cache_made_for_the_base_arch_serves_the_device(hip, tmp_path):
     target = backends.target("gfx942")
-    for launch in next(ranked(SOFTMAX, target))._plan.launches:
+    for launch in next(ranked(SOFTMAX, target)).plan.launches:
         source = assemble(launch.kernel, target, True)
         cache.write(
             cache.path_of(source, target, tmp_path / "kernels"), cache.compiled(source, target)

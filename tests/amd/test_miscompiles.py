@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 import miopy
-from miopy.execution.immediate import forget_choices, ranked
+from miopy.execution.cache import forget_choices
+from miopy.execution.choice import ranked
 from miopy.runtime import backends, cache
 from miopy.runtime.source import Source, assemble
 
@@ -71,7 +72,7 @@ def vectorising():
 def nll_kernel(arch):
     target = backends.target(arch)
     solution = next(each for each in ranked(BACKWARD, target) if each.solver == "nll.columns")
-    (launch,) = solution._plan.launches
+    (launch,) = solution._choice.plan.launches
     return assemble(launch.kernel, target, True), target
 
 

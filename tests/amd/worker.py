@@ -7,7 +7,7 @@ import traceback
 import warnings
 
 import miopy
-from miopy.execution.immediate import forget_choices
+from miopy.execution.cache import forget_choices
 from miopy.runtime import backends
 
 

@@ -9,11 +9,13 @@ import torch
 from rich.progress import Progress
 
 import miopy
-from miopy.bench import cases, choice, comparison, runner, tensors, warming
+from miopy.bench import cases, chains, comparison, runner, tensors, warming
 from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Clock
 from miopy.bench.verification import Wide, verify
-from miopy.problems import OPERATORS, ClassLoss, SoftmaxOperator
+from miopy.problems.activations.softmax_operator import SoftmaxOperator
+from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.names import OPERATORS
 from miopy.tuning import samples
 
 BUILT_IN = [op for op, kind in OPERATORS.items() if kind.__module__.startswith("miopy.problems")]
@@ -121,7 +123,7 @@ def test_torch_compile_does_the_same_job(op, monkeypatch):
 @pytest.mark.parametrize("fault", ["wrong", "written once"])
 def test_the_outputs_of_the_timed_calls_are_verified(cpu, monkeypatch, fault):
     case = Benchmark("test", operator("softmax", dim=2))
-    (solution,) = choice.chain(case, cpu, tuned=False)
+    (solution,) = chains.chain(case, cpu, tuned=False)
     calls = []
 
     def execute(input, output):

@@ -13,8 +13,8 @@ from miopy import TensorDescriptor as Tensor
 from miopy import testing
 from miopy.bench.cases import published
 from miopy.cli import app, options
-from miopy.problems import OPERATORS
 from miopy.problems.command import RESERVED, command_line, option
+from miopy.problems.names import OPERATORS
 
 X = Tensor(shape=(4, 5), dtype="float16")
 TRANSPOSED = Tensor(shape=(4, 5), dtype="float16", strides=(1, 4))

@@ -79,7 +79,7 @@ def cases(monkeypatch):
         Path("log").write_text("".join(f"miopy run l1_loss --shape {n}\n" for n in range(count)))
 
     monkeypatch.setattr(Runner, "_measure", measure)
-    monkeypatch.setattr("miopy.bench.choice.precompile", lambda *_: None)
+    monkeypatch.setattr("miopy.bench.chains.precompile", lambda *_: None)
     return write
 
 

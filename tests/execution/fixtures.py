@@ -11,7 +11,7 @@ import pytest
 import miopy
 from miopy import settings
 from miopy.execution import call
-from miopy.execution.immediate import forget_choices
+from miopy.execution.cache import forget_choices
 from miopy.runtime.context import CONTEXTS
 from miopy.runtime.cpu import Emulator
 from miopy.solvers import SOLVERS

@@ -10,9 +10,9 @@ import pytest
 import miopy
 from execution.toys import toy
 from miopy.cli import options
-from miopy.execution.immediate import ranked
-from miopy.problems import OPERATORS
+from miopy.execution.choice import ranked
 from miopy.problems.command import command_line
+from miopy.problems.names import OPERATORS
 from miopy.runtime import backends, cache
 from miopy.runtime.source import assemble
 
@@ -193,7 +193,7 @@ def test_the_gpus_compilers_take_whole_numbers_and_refuse_a_spare_member(with_pa
 
     def build(member):
         problem = with_parameter(int, member)(**ARRAYS, k=3)
-        (launch,) = next(ranked(problem, device))._plan.launches
+        (launch,) = next(ranked(problem, device)).plan.launches
         return cache.compile_now(assemble(launch.kernel, device, True), device)
 
     assert b"pointwise_linear" in build("int k;")

@@ -8,7 +8,7 @@ import pytest
 import torch
 
 import miopy
-from miopy.execution.immediate import forget_choices
+from miopy.execution.cache import forget_choices
 
 pytestmark = pytest.mark.gpu
 

@@ -6,7 +6,7 @@ from edge_cases import EDGE_CASES, HANDED_OVER
 from pydantic import ValidationError
 
 import miopy
-from miopy.problems import OPERATORS
+from miopy.problems.names import OPERATORS
 from miopy.tuning import samples
 
 CASES = [case for case in EDGE_CASES if case.name not in HANDED_OVER]

@@ -10,7 +10,7 @@ import pytest
 
 import miopy
 from miopy import Device, TensorDescriptor
-from miopy.execution.immediate import ranked
+from miopy.execution.choice import ranked
 from miopy.plan import KERNELS
 from miopy.runtime import arguments, backends, cache
 from miopy.runtime.source import assemble
@@ -25,7 +25,7 @@ full = pytest.mark.full
 
 
 def launches(problem, device):
-    return next(ranked(problem, device))._plan.launches
+    return next(ranked(problem, device)).plan.launches
 
 
 def planned(case, device):

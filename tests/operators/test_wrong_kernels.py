@@ -9,7 +9,7 @@ import pytest
 import miopy
 from miopy import TensorDescriptor
 from miopy.cli import main
-from miopy.problems import OPERATORS
+from miopy.problems.names import OPERATORS
 from miopy.solvers import SOLVERS
 from miopy.testing import cases, check, suite
 

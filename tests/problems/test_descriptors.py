@@ -77,5 +77,5 @@ def test_strides_that_are_never_taken_do_not_count():
 def test_span_and_overlap_agree_with_the_addresses(dims):
     layout = Layout(tuple(n for n, _ in dims), tuple(stride for _, stride in dims), "int32")
     addresses = [4 * int(np.dot(index, layout.strides)) for index in np.ndindex(layout.shape)]
-    assert layout.span == (range(min(addresses), max(addresses) + 4) if addresses else range(0))
+    assert layout.span == ((min(addresses), max(addresses) + 4) if addresses else (0, 0))
     assert layout.overlaps_itself() or len(set(addresses)) == len(addresses)

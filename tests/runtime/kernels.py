@@ -12,7 +12,7 @@ def launch(source, *arrays, grid=1, block=64, arguments=(), device=0):
         [miopy.Launch(miopy.Kernel(source, "kernel"), grid, block, [*views], arguments)]
     )
     layouts = {name: each.layout for name, each in views.items()}
-    Invoker(miopy.Handle("cpu", device)._context, plan, layouts)(
+    Invoker.of(miopy.Handle("cpu", device)._context, plan, layouts)(
         [v.pointer for v in views.values()], 0
     )
 

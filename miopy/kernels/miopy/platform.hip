@@ -54,11 +54,13 @@ MIOPY_INLINE u32 bfloat_bits(float x) {
 //   shuffle_xor        the value of lane (this ^ mask); every lane of the wave must call it
 //   fast_exp2          within 2 ulp; results below 2^-126 may flush to zero
 //   gradual_exp2       the same, with subnormal results
-//   fast_log2, fast_reciprocal, multiply_high
+//   fast_log2, fast_reciprocal, fast_inverse_root, multiply_high
+//   dynamic_shared     the shared memory of a launch's shared_bytes, on a 16-byte boundary
 //   takes_last_ticket  releases earlier writes, then adds 1 to a counter. True in the last of so
 //                      many callers, which has then acquired the others' writes.
 //   load_coherent      reads what another block wrote before it took its ticket
 //   prefetch           starts to bring an address into the nearest cache, where that is possible
+//   prefetch_far       the same, into the cache that all blocks share
 //   hide               makes the compiler forget what it has derived from a register
 //   advance            p + elements in global memory, as one addition that the compiler leaves be
 //   afresh             x, cut off from past comparisons: AMD keeps each result in scalar registers
@@ -86,6 +88,7 @@ MIOPY_INLINE float fast_exp2(float x) { return __builtin_amdgcn_exp2f(x); }
 MIOPY_INLINE float gradual_exp2(float x) { return __builtin_exp2f(x); }
 MIOPY_INLINE float fast_log2(float x) { return __builtin_amdgcn_logf(x); }
 MIOPY_INLINE float fast_reciprocal(float x) { return __builtin_amdgcn_rcpf(x); }
+MIOPY_INLINE float fast_inverse_root(float x) { return __builtin_amdgcn_rsqf(x); }
 MIOPY_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
   // MI300 has an L2 for each chiplet, which a release writes back and an acquire invalidates.
@@ -100,6 +103,7 @@ MIOPY_INLINE float load_coherent(const float* p) {
   return __hip_atomic_load(p, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 MIOPY_INLINE void prefetch(const void* p) { __builtin_prefetch(p); }
+MIOPY_INLINE void prefetch_far(const void* p) { __builtin_prefetch(p); }
 template <class T>
 MIOPY_INLINE T* advance(T* p, i64 elements) {
   asm volatile("" : "+v"(elements));
@@ -164,6 +168,10 @@ MIOPY_INLINE float fast_reciprocal(float x) {
   asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
+MIOPY_INLINE float fast_inverse_root(float x) {
+  asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
 MIOPY_INLINE u32 multiply_high(u32 a, u32 b) { return __umulhi(a, b); }
 MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
   u32 ticket;
@@ -172,6 +180,7 @@ MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
 }
 MIOPY_INLINE float load_coherent(const float* p) { return __ldcg(p); }
 MIOPY_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L1 [%0];" ::"l"(p)); }
+MIOPY_INLINE void prefetch_far(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 template <class T>
 MIOPY_INLINE T* advance(T* p, i64 elements) {
   asm volatile("add.s64 %0, %0, %1;" : "+l"(p) : "l"(elements * i64(sizeof(T))));
@@ -227,12 +236,14 @@ inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 inline float gradual_exp2(float x) { return exp2f(x); }
 inline float fast_log2(float x) { return log2f(x); }
 inline float fast_reciprocal(float x) { return 1 / x; }
+inline float fast_inverse_root(float x) { return 1 / sqrtf(x); }
 inline u32 multiply_high(u32 a, u32 b) { return u64(a) * b >> 32; }
 inline bool takes_last_ticket(u32* counter, u32 tickets) {
   return atomicAdd(counter, 1u) == tickets - 1;
 }
 inline float load_coherent(const float* p) { return *p; }
 inline void prefetch(const void*) {}
+inline void prefetch_far(const void*) {}
 template <class T>
 T* advance(T* p, i64 elements) {
   return p + elements;
@@ -247,6 +258,16 @@ inline void expect_aligned(const void* p, int bytes) {
 }
 
 #endif
+
+template <class T>
+MIOPY_INLINE T* dynamic_shared() {
+#if defined(MIOPY_CPU)
+  return static_cast<T*>(emulator::launch->dynamic_shared);
+#else
+  extern __shared__ uint4 miopy_dynamic_shared[];
+  return reinterpret_cast<T*>(miopy_dynamic_shared);
+#endif
+}
 
 // One access of 1, 2 or 4 words.
 template <int N>

@@ -1,10 +1,13 @@
-// What a pointwise loss's formula needs. The formula's file defines:
+// What a pointwise formula needs. A loss's file defines:
 //
 //   struct Loss {
 //     float margin;  // the problem's parameters, in order
 //     MIOPY_INLINE float value(float input, float target) const;
 //     MIOPY_INLINE miopy::Derivatives<2> derivatives(float input, float target) const;
 //   };
+//
+// Any other operator's struct is named Formula. One with several outputs returns Values, and the
+// derivatives of each output in turn.
 #pragma once
 #include "miopy/math.hip"
 
@@ -14,6 +17,11 @@ namespace miopy {
 template <int N>
 struct Derivatives {
   float by[N];
+};
+
+template <int N>
+struct Values {
+  float of[N];
 };
 
 }  // namespace miopy

@@ -1,20 +1,22 @@
-// What the pointwise kernels do to one element, given a `struct Loss`.
+// What the pointwise kernels do to one element, given a formula.
 //
-// Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; ARITY, GRADIENTS and PARAMETERS, the
-// counts of the loss's operands, derivatives and scalars; MEMBERS, which makes a Loss of `scalars`;
-// SLOPE_SIGNS; and TOTAL, the type of a reduced loss or void.
+// Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; VALUES, GRADIENTS and PARAMETERS, the
+// counts of the formula's outputs, differentiable operands and scalars; FORMULA, its struct;
+// MEMBERS, which fills that from `scalars`; OPERANDS, its arguments from `x`; SLOPE_SIGNS; and
+// TOTAL, the type of the first values' sum or void.
 #pragma once
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
 #include "miopy/pointwise.hip"
 #include "miopy/reduce.hip"
 #include "miopy/vector.hip"
+#include "operand_list.hip"
 
 using namespace miopy;
 
 enum class Task {
-  forward,     // operands -> value, first derivative
-  backward,    // operands, upstream -> gradients
+  forward,     // operands -> values, first derivative
+  backward,    // operands, each output's upstream -> gradients
   from_slope,  // a saved first derivative, upstream -> gradients
   copy,        // partial sums -> themselves
 };
@@ -38,29 +40,13 @@ struct Operand {
   static constexpr bool repeats = ACCESS == Access::splat || ACCESS == Access::scalar;
 };
 
-template <class... Operands>
-struct List {
-  static constexpr int size = sizeof...(Operands);
-  template <class Visit>
-  static MIOPY_INLINE void each(Visit visit) {
-    (visit(Operands()), ...);
-  }
-};
-
 using Inputs = List<INPUTS>;
 using Outputs = List<OUTPUTS>;
 constexpr int slots = Inputs::size + Outputs::size;
-constexpr int results = ARITY + 1;
+constexpr int results = (VALUES < GRADIENTS ? GRADIENTS : VALUES) + 1;
 
-// f(values[0], ..., values[N - 1])
-template <int N, class F, class... Tail>
-MIOPY_INLINE auto spread(const float* values, F f, Tail... tail) {
-  if constexpr (N == 0) {
-    return f(tail...);
-  } else {
-    return spread<N - 1>(values, f, values[N - 1], tail...);
-  }
-}
+MIOPY_INLINE Values<1> as_values(float value) { return {value}; }
+MIOPY_INLINE Values<VALUES> as_values(Values<VALUES> values) { return values; }
 
 // An integer parameter, for a member of any arithmetic type.
 struct Whole {
@@ -86,15 +72,15 @@ struct Takes<T, 0, decltype(void(T{Listed()...})), Listed...> {
   static constexpr bool value = true;
 };
 
-static_assert(!Takes<Loss, PARAMETERS + 1>::value,
-              "Loss has more members than the problem has parameters, so one would be 0");
+static_assert(!Takes<FORMULA, PARAMETERS + 1>::value,
+              "the struct has more members than the problem has parameters, so one would be 0");
 
 struct Elements {
   void* operands[slots];
   TOTAL* total;
   float* partials;
   u32* counter;
-  float scalars[1 + PARAMETERS];  // the mean's 1 / count or else 1, then the loss's own
+  float scalars[1 + PARAMETERS];  // the mean's 1 / count or else 1, then the formula's own
 
   template <class Op>
   MIOPY_INLINE typename Op::Type* pointer(Op) const {
@@ -111,26 +97,32 @@ struct Elements {
 
   // Results that no output holds cost nothing.
   MIOPY_INLINE void compute(const float (&x)[Inputs::size], float (&y)[results]) const {
-    const Loss loss{MEMBERS};
-    const auto slopes = [&](auto... operands) { return loss.derivatives(operands...); };
-    // A flat piece of the loss passes no gradient, even an infinite one.
-    const float upstream = x[Inputs::size - 1] * scalars[0];
-    const auto chain = [&](float slope) { return slope == 0 ? 0 : slope * upstream; };
+    const FORMULA formula{MEMBERS};
+    // A flat piece of the formula passes no gradient, even an infinite one.
+    const auto chain = [&](float slope, int output) {
+      return slope == 0 ? 0 : slope * (x[Inputs::size - VALUES + output] * scalars[0]);
+    };
 
     if constexpr (Task::TASK == Task::forward) {
-      y[0] = spread<ARITY>(x, [&](auto... operands) { return loss.value(operands...); });
-      y[1] = spread<ARITY>(x, slopes).by[0];
-    } else if constexpr (Task::TASK == Task::backward) {
-      const auto derivatives = spread<ARITY>(x, slopes);
-      static_assert(
-          Task::TASK != Task::backward || sizeof(derivatives.by) == GRADIENTS * sizeof(float),
-          "expected one derivative for each name in `differentiable`");
+      const auto values = as_values(formula.value(OPERANDS));
       MIOPY_UNROLL
-      for (int k = 0; k < GRADIENTS; ++k) y[k] = chain(derivatives.by[k]);
+      for (int k = 0; k < VALUES; ++k) y[k] = values.of[k];
+      y[VALUES] = formula.derivatives(OPERANDS).by[0];
+    } else if constexpr (Task::TASK == Task::backward) {
+      const auto derivatives = formula.derivatives(OPERANDS);
+      static_assert(Task::TASK != Task::backward ||
+                        sizeof(derivatives.by) == VALUES * GRADIENTS * sizeof(float),
+                    "expected one derivative for each name in `differentiable`, of each output");
+      MIOPY_UNROLL
+      for (int k = 0; k < VALUES * GRADIENTS; ++k) {
+        const float gradient = chain(derivatives.by[k], k / room_for(GRADIENTS));
+        y[k % room_for(GRADIENTS)] =
+            k < GRADIENTS ? gradient : y[k % room_for(GRADIENTS)] + gradient;
+      }
     } else if constexpr (Task::TASK == Task::from_slope) {
       constexpr float signs[results] = {SLOPE_SIGNS};
       MIOPY_UNROLL
-      for (int k = 0; k < results; ++k) y[k] = chain(signs[k] * x[0]);
+      for (int k = 0; k < results; ++k) y[k] = chain(signs[k] * x[0], 0);
     } else {
       y[0] = x[0];
     }

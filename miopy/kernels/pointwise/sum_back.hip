@@ -1,4 +1,4 @@
-// The gradient of a broadcast operand: each of its elements sums a set of the loss's elements.
+// The gradient of a broadcast operand: each of its elements sums a set of the formula's elements.
 // Along grid.y those sets are split, and each block then writes a partial sum.
 //
 // Macros: BLOCK, and the KEPT_RANK and SUMMED_RANK of the two indexers.

@@ -2,15 +2,15 @@
 // elements of each of VECTOR rows. A block is `lanes` threads wide, and the threads below one
 // another share their rows. With VECTOR 1 this serves any strides.
 //
-// Macros, besides those: ALONE if no thread shares its rows; MIN_ITEMS, how many items every thread has;
-// PACKED to keep 16-bit elements packed between passes.
+// Macros, besides those: ALONE if no thread shares its rows; MIN_ITEMS, how many items every thread
+// has.
 #include "rowwise/engine.hip"
 
 constexpr int block_log2 = log2_of(BLOCK);
 // A load that is one instruction may stand behind a branch. One in pieces would wait there.
 constexpr bool stops_loading = (MIOPY_ALIGNED || VECTOR == 1) && unrolls_past_break;
 
-struct Tile {
+struct Tile : TileDefaults {
   static constexpr int rows = VECTOR;
   const Tensors& tensors;
   const Geometry& geometry;
@@ -48,46 +48,35 @@ struct Tile {
   MIOPY_INLINE bool has_item(int i) const { return i < MIN_ITEMS || i < afresh(held); }
   MIOPY_INLINE u32 item_index(int i) const { return first + i * members(); }
 
-  // Steps through this thread's items in one tensor.
-  template <class T>
-  struct Cursor {
-    T* row;
-    T* item;
-    i64 step;
-  };
-
-  template <class T>
-  MIOPY_INLINE Cursor<T> cursor(T* tensor, Slot slot) const {
-    const i64 stride = geometry.along.dims[0].strides[slot];
-    return {tensor + at.of[slot], tensor + at.of[slot] + first * stride, members() * stride};
-  }
-
-  template <class T>
-  MIOPY_INLINE T* next(Cursor<T>& cursor, Slot slot, int i) const {
-    if (ALONG_RANK > 1) return cursor.row + geometry.along(first + i * members()).of[slot];
-    return i ? cursor.item = advance(cursor.item, cursor.step) : cursor.item;
-  }
-
-  template <class T>
-  MIOPY_INLINE Vector<T, VECTOR> fetch(Cursor<const T>& cursor, Slot slot, int i) const {
-    return load_or<VECTOR>(next(cursor, slot, i), stops_loading || has_item(i), padding(),
-                           cursor.row);
+  // Where this thread's i-th item is in a tensor. `item` is where the one before it was.
+  template <class Tensor>
+  MIOPY_INLINE typename Tensor::Type* next(Tensor tensor, void*& item, int i) const {
+    auto* row = tensors[tensor] + at.of[tensor.slot];
+    if (ALONG_RANK > 1) return row + geometry.along(first + i * members()).of[tensor.slot];
+    const i64 stride = geometry.along.dims[0].strides[tensor.slot];
+    item = i ? advance(static_cast<decltype(row)>(item), members() * stride) : row + first * stride;
+    return static_cast<decltype(row)>(item);
   }
 
   MIOPY_INLINE void load(i64 chunk) {
     first = chunk * (members() * ITEMS) + member();
     const int left = least<i64>(geometry.length - first, members() * ITEMS);
     held = (left + members() - 1) >> (block_log2 - lanes_log2);
-    auto a = cursor(tensors.a, a_slot);
-    auto b = cursor(tensors.b, b_slot);
     MIOPY_UNROLL
-    for (int i = 0; i < ITEMS; ++i)
-      items[i] = {Vector<A, VECTOR>::filled(padding()), Vector<B, VECTOR>::filled(padding())};
+    for (int i = 0; i < ITEMS; ++i) {
+      Inputs::each([&](auto input) {
+        items[i].inputs[input] = Vector<typename decltype(input)::Type, VECTOR>::filled(padding());
+      });
+    }
+    void* cursors[tensor_slots];
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
       if (stops_loading && !has_item(i)) break;
-      if (Op::inputs > 0) items[i].a = fetch(a, a_slot, i);
-      if (Op::inputs > 1) items[i].b = fetch(b, b_slot, i);
+      Inputs::each([&](auto input) {
+        items[i].inputs[input] =
+            load_or<VECTOR>(next(input, cursors[input.slot], i), stops_loading || has_item(i),
+                            padding(), tensors[input] + at.of[input.slot]);
+      });
     }
   }
 
@@ -98,14 +87,14 @@ struct Tile {
       if (PACKED) items[i].stay_packed();
       MIOPY_UNROLL
       for (int r = 0; r < VECTOR; ++r)
-        visit(r, item_index(i), items[i].element(r, is_first), items[i].b[r]);
+        items[i].visit(r, r, items[i].element(r, item_index(i), is_first), visit);
     }
   }
 
   template <class Result>
   MIOPY_INLINE void store(const Op& op, Result result) {
     if (!inside) return;
-    auto out = cursor(tensors.out, out_slot);
+    void* cursors[tensor_slots];
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
       if (PACKED) items[i].stay_packed();
@@ -113,11 +102,11 @@ struct Tile {
         if (unrolls_past_break) break;
         continue;
       }
-      float y[VECTOR];
+      Results y[VECTOR];
       MIOPY_UNROLL
-      for (int r = 0; r < VECTOR; ++r)
-        y[r] = result(r, item_index(i), items[i].element(r), items[i].b[r]);
-      store_results<MIOPY_ALIGNED>(op, next(out, out_slot, i), y);
+      for (int r = 0; r < VECTOR; ++r) y[r] = result(r, items[i].element(r, item_index(i)));
+      const auto where = [&](auto output) { return next(output, cursors[output.slot], i); };
+      store_results<MIOPY_ALIGNED, MIOPY_ALIGNED>(op, y, where);
     }
   }
 
@@ -156,8 +145,7 @@ struct Tile {
 };
 
 // Left to itself the compiler may take a few registers more than let 1024 threads share a unit.
-constexpr bool fits_64_registers =
-    BLOCK == 512 || (keeps_floats && ITEMS * VECTOR <= 32 && !Op::has_targets);
+constexpr bool fits_64_registers = BLOCK == 512 || (keeps_floats && ITEMS * VECTOR <= 32 && !ROWS);
 
 extern "C" __global__ void MIOPY_BOUNDS(BLOCK, fits_64_registers ? 1024 / BLOCK : 0)
     rowwise_columns(const Tensors tensors, const Op op, const Geometry geometry,
@@ -168,5 +156,5 @@ extern "C" __global__ void MIOPY_BOUNDS(BLOCK, fits_64_registers ? 1024 / BLOCK 
     Tile tile(tensors, geometry, step, lanes_log2, number);
     process(tile, tensors, op, geometry, totals);
   }
-  conclude(op, totals);
+  conclude(tensors, op, geometry, totals);
 }

@@ -1,90 +1,25 @@
 // Takes an Op over the rows of a tile. A kernel supplies the Tile, which knows where elements are:
 //
 //   struct Tile {
-//     static constexpr int rows;       // how many a thread has a part of
+//     static constexpr int rows;  // how many a thread has a part of
+//     static constexpr bool loads_columns, sums_columns;  // or else the engine sees to them
 //     Position position(int row);
 //     bool active();                   // false where the tile overhangs the tensor
 //     int member(int row), members();  // this thread, among those that share a row
 //     void load(i64 chunk);            // a chunk is as much of the rows as the registers hold
-//     void each(Visit, bool is_first); // visit(row, index, a, b) for each element loaded
-//     void store(const Op&, Result);   // writes result(row, index, a, b) for each of them
+//     void each(Visit, bool is_first); // visit(row, element) for each element loaded
+//     void store(const Op&, Result);   // writes result(row, element) for each of them
 //     void combine(float (&)[rows], Combine);  // over the members
 //   };
-//
-// Macros: PHASE, and the KEPT_RANK and ALONG_RANK of the indexers.
 #pragma once
-#include "early_launch.hip"
-#include "rowwise/op.hip"
+#include "rowwise/fragment.hip"
 
-enum class Phase {
-  resident,  // the rows are one chunk, which is read once
-  streamed,  // one pass to reduce, and another to write
-  partial,   // reduces one split of the rows into the workspace
-  merge,     // merges the splits' statistics into the first split's
-  apply,     // takes those, and writes one split
-};
-constexpr Phase phase = Phase::PHASE;
-constexpr bool finishes = phase == Phase::merge ? !Op::writes : phase != Phase::partial;
+constexpr bool writes = Outputs::size > 0;
+constexpr bool finishes = phase == Phase::merge ? !writes : phase != Phase::partial;
 
-#ifndef PACKED
-#define PACKED 0
-#endif
-// Whether a tile keeps each `a` as a float, so that what Op::prepare makes of it is made only once.
-constexpr bool keeps_floats = phase == Phase::resident && Op::shifts && !PACKED;
-
-using RowStatistics = Statistics<Op::sums>;
-constexpr int padding_index = -(1 << 30);
-MIOPY_INLINE float padding() { return Op::shifts ? -infinity() : 0; }
-
-struct Tensors {
-  const A* a;
-  const B* b;
-  OUT* out;
-  float* workspace;
-};
-
-struct Geometry {
-  i64 count;  // of rows, or of groups of them where a thread holds several
-  i64 length, tiles;
-  i64 chunks, split_chunks, splits;
-  i64 statistics_offset;  // in the workspace, in floats
-  Indexer<i64, KEPT_RANK, slots> kept;
-  Indexer<i64, ALONG_RANK, 3> along;
-};
-
-// N consecutive elements of each input.
-template <int N>
-struct Fragment {
-  Vector<A, N> a = {};
-  Vector<B, N> b = {};
-  float floats[N];
-
-  // Element j of `a`, for a pass that is or is not the first.
-  MIOPY_INLINE float& element(int j, bool is_first = false) {
-    if (is_first || !keeps_floats) floats[j] = a[j];
-    return floats[j];
-  }
-
-  // From a row that is contiguous.
-  template <bool A_ALIGNED, bool B_ALIGNED>
-  MIOPY_INLINE void load(const Tensors& t, const Position& row, i64 index, bool valid) {
-    if constexpr (Op::inputs > 0) {
-      const A* start = t.a + row.of[a_slot];
-      a = load_or<N, A_ALIGNED>(start + index, valid, padding(), start);
-    }
-    if constexpr (Op::inputs > 1) {
-      const B* start = t.b + row.of[b_slot];
-      b = load_or<N, B_ALIGNED>(start + index, valid, padding(), start);
-    }
-  }
-
-  // Keeps the elements packed between passes, where as floats they would spill.
-  MIOPY_INLINE void stay_packed() {
-    MIOPY_UNROLL
-    for (int i = 0; i < a.size_in_words && Op::inputs > 0; ++i) hide(a.words[i]);
-    MIOPY_UNROLL
-    for (int i = 0; i < b.size_in_words && Op::inputs > 1; ++i) hide(b.words[i]);
-  }
+struct TileDefaults {
+  static constexpr int rows = 1;
+  static constexpr bool loads_columns = false, sums_columns = false;
 };
 
 // One buffer, however many kinds of reduction use it.
@@ -94,29 +29,20 @@ MIOPY_INLINE float* exchange_buffer() {
   return buffer;
 }
 
-template <bool ALIGNED, int N>
-MIOPY_INLINE void store_results(const Op& op, OUT* p, float (&results)[N]) {
-  if constexpr (Op::blends) {
-    const auto old = load<N, ALIGNED>(p);
-    MIOPY_UNROLL
-    for (int j = 0; j < N; ++j) results[j] = op.blend(results[j], old[j]);
-  }
-  store<ALIGNED>(p, results);
-}
-
 template <class Tile>
 struct Pass {
   static constexpr int n = Tile::rows;
   Tile tile;  // behind a reference, AMD's compiler leaves parts of it in scratch memory
+  const Tensors& tensors;
   const Op& op;
   const Geometry& geometry;
   Op::Row rows[n];
-  RowStatistics statistics[n];
+  Statistics statistics[n];
   // Many small terms beside a large one all round the same way. So the first sum is taken in
   // several short runs, and what rounding loses between chunks is kept.
   float lost[n];
 
-  MIOPY_INLINE void rebase(RowStatistics& s, float max) const {
+  MIOPY_INLINE void rebase(Statistics& s, float max) const {
     if (Op::shifts) op.rebase(s, max);
     s.max = max;
   }
@@ -126,37 +52,38 @@ struct Pass {
     rebase(statistics[r], max);
   }
 
-  MIOPY_INLINE void add_sums(int r, const RowStatistics& other) {
+  MIOPY_INLINE void add_sums(int r, const Statistics& other) {
     lost[r] += rounding_of_sum(statistics[r].sum[0], other.sum[0]);
     MIOPY_UNROLL
-    for (int k = 0; k < Op::sums; ++k) statistics[r].sum[k] += other.sum[k];
+    for (int k = 0; k < SUMS; ++k) statistics[r].sum[k] += other.sum[k];
   }
 
   // Reduces the loaded chunk into this thread's statistics. A resident row takes its true max
   // first, so that each exponential is taken once and serves the result too.
   MIOPY_INLINE void reduce_chunk() {
-    constexpr int ways = Op::sums > 2 || n > 4 ? 1 : n == 4 ? 2 : 4;
-    RowStatistics chunk[ways][n];
+    constexpr int ways = SUMS > 2 || n > 4 ? 1 : n == 4 ? 2 : 4;
+    Statistics chunk[ways][n];
     if (Op::shifts) {
       float max[n];
       MIOPY_UNROLL
       for (int r = 0; r < n; ++r) max[r] = statistics[r].max;
-      tile.each([&](int r, int, float a, float) { max[r] = fmaxf(max[r], a); }, true);
+      tile.each([&](int r, Element& x) { max[r] = fmaxf(max[r], x.in[0]); }, true);
       if (phase == Phase::resident) tile.combine(max, Max());
       MIOPY_UNROLL
       for (int i = 0; i < ways * n; ++i) chunk[i / n][i % n].max = max[i % n];
     }
     int turn = 0;
-    const auto add = [&](int r, int index, float& a, float b) {
-      a = op.prepare(rows[r], chunk[0][r].max, a);
-      op.add(chunk[turn++ / n % ways][r], rows[r], index, a, b);
+    const auto add = [&](int r, Element& x) {
+      if (!Tile::loads_columns) fetch_columns(x, tensors, geometry);
+      x.in[0] = op.prepare(rows[r], chunk[0][r].max, x.in[0]);
+      op.add(chunk[turn++ / n % ways][r], rows[r], x);
     };
     tile.each(add, false);
     MIOPY_UNROLL
     for (int r = 0; r < n; ++r) {
       MIOPY_UNROLL
-      for (int i = Op::sums; i < ways * Op::sums; ++i)
-        chunk[0][r].sum[i % Op::sums] += chunk[i / Op::sums][r].sum[i % Op::sums];
+      for (int i = SUMS; i < ways * SUMS; ++i)
+        chunk[0][r].sum[i % SUMS] += chunk[i / SUMS][r].sum[i % SUMS];
       if (phase == Phase::resident) {
         statistics[r] = chunk[0][r];
       } else {
@@ -180,7 +107,7 @@ struct Pass {
       for (int r = 0; r < n; ++r) rebase(statistics[r], x[r]);
     }
     MIOPY_UNROLL
-    for (int k = 0; k < Op::sums; ++k) {
+    for (int k = 0; k < SUMS; ++k) {
       MIOPY_UNROLL
       for (int r = 0; r < n; ++r) x[r] = statistics[r].sum[k];
       tile.combine(x, Sum());
@@ -189,21 +116,21 @@ struct Pass {
     }
   }
 
-  MIOPY_INLINE RowStatistics& of_split(const Tensors& tensors, int r, i64 split) const {
-    auto* all = reinterpret_cast<RowStatistics*>(tensors.workspace + geometry.statistics_offset);
+  MIOPY_INLINE Statistics& of_split(int r, i64 split) const {
+    auto* all = reinterpret_cast<Statistics*>(tensors.workspace + geometry.regions.statistics);
     return all[tile.position(r).of[number_slot] * geometry.splits + split];
   }
 
-  MIOPY_INLINE void merge_splits(const Tensors& tensors) {
+  MIOPY_INLINE void merge_splits() {
     constexpr int in_flight = 8;
     MIOPY_NO_UNROLL
     for (i64 next = tile.member(0); next < geometry.splits; next += in_flight * tile.members()) {
-      RowStatistics others[in_flight];
+      Statistics others[in_flight];
       float max = statistics[0].max;
       MIOPY_UNROLL
       for (int i = 0; i < in_flight; ++i) {
         const i64 split = next + i * tile.members();
-        if (tile.active() && split < geometry.splits) others[i] = of_split(tensors, 0, split);
+        if (tile.active() && split < geometry.splits) others[i] = of_split(0, split);
       }
       MIOPY_UNROLL
       for (int i = 0; i < in_flight; ++i) max = fmaxf(max, others[i].max);
@@ -216,7 +143,7 @@ struct Pass {
     }
   }
 
-  MIOPY_INLINE void run(const Tensors& tensors, Totals& totals) {
+  MIOPY_INLINE void run(Totals& totals) {
     constexpr bool resident = phase == Phase::resident;
     const i64 first = resident ? 0 : blockIdx.y * geometry.split_chunks;
     const i64 end = resident ? 1 : least(first + geometry.split_chunks, geometry.chunks);
@@ -227,11 +154,11 @@ struct Pass {
 
     if constexpr (phase == Phase::apply) {
       MIOPY_UNROLL
-      for (int r = 0; r < n; ++r) statistics[r] = of_split(tensors, r, 0);
+      for (int r = 0; r < n; ++r) statistics[r] = of_split(r, 0);
     } else if constexpr (phase == Phase::merge) {
-      merge_splits(tensors);
+      merge_splits();
       combine_members();
-    } else if constexpr (Op::sums > 0) {
+    } else if constexpr (SUMS > 0) {
       MIOPY_NO_UNROLL
       for (i64 chunk = first; chunk < end; ++chunk) {
         if (!resident) tile.load(chunk);
@@ -245,19 +172,22 @@ struct Pass {
       const bool leads = tile.active() && tile.member(r) == 0;
       if constexpr (finishes) {
         op.finish(rows[r], statistics[r], tile.position(r), leads && first == 0, totals);
+        if (ColumnSums::size && !Tile::sums_columns && leads && first == 0)
+          kept_row(tensors, geometry, tile.position(r).of[number_slot]) = rows[r];
       } else if (leads) {
-        of_split(tensors, r, blockIdx.y) = statistics[r];
+        of_split(r, blockIdx.y) = statistics[r];
       }
     }
 
-    if constexpr (Op::writes && finishes) {
+    if constexpr ((writes || Tile::sums_columns) && finishes) {
       // Backwards, since the chunks that were read last are the likeliest to be in the cache.
       MIOPY_NO_UNROLL
       for (i64 chunk = end - 1; chunk >= first; --chunk) {
         if (!resident) tile.load(chunk);
-        tile.store(op, [&](int r, int index, float a, float b) {
-          if (!keeps_floats) a = op.prepare(rows[r], statistics[r].max, a);
-          return op.result(rows[r], index, a, b);
+        tile.store(op, [&](int r, Element x) {
+          if (!Tile::loads_columns) fetch_columns(x, tensors, geometry);
+          if (!keeps_floats) x.in[0] = op.prepare(rows[r], statistics[r].max, x.in[0]);
+          return op.result(rows[r], x);
         });
       }
     }
@@ -267,9 +197,16 @@ struct Pass {
 template <class Tile>
 MIOPY_INLINE void process(Tile& tile, const Tensors& tensors, const Op& op,
                           const Geometry& geometry, Totals& totals) {
-  Pass<Tile>{tile, op, geometry}.run(tensors, totals);
+  Pass<Tile>{tile, tensors, op, geometry}.run(totals);
 }
 
-MIOPY_INLINE void conclude(const Op& op, Totals& totals) {
-  if (finishes) op.conclude(totals);
+// The end of a kernel, for the whole grid to call.
+MIOPY_INLINE void conclude(const Tensors& tensors, const Op& op, const Geometry& geometry,
+                           Totals& totals) {
+  if constexpr (finishes && TOTALS) {
+    float* partials = gridDim.x > 1 ? tensors.workspace + geometry.regions.totals : nullptr;
+    if (grid_sum<BLOCK>(totals, partials, tensors.counter)) op.conclude(totals);
+  } else if (finishes && !blockIdx.x && !blockIdx.y && !threadIdx.x) {
+    op.conclude(totals);
+  }
 }

@@ -11,7 +11,7 @@ struct Interleaving {
   i32 members;  // how often that is
 };
 
-struct Tile {
+struct Tile : TileDefaults {
   static constexpr int rows = VECTOR;
   const Tensors& tensors;
   const Geometry& geometry;
@@ -24,7 +24,8 @@ struct Tile {
   bool whole;        // whether the block's chunk lies within the slab
   Fragment<VECTOR> items[ITEMS];
 
-  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, const Interleaving& interleaving, i64 slab)
+  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry,
+                    const Interleaving& interleaving, i64 slab)
       : tensors(tensors), geometry(geometry), interleaving(interleaving), slab(slab) {
     size = geometry.length * interleaving.width.size;
     lead_in = slab * size % VECTOR;
@@ -41,7 +42,9 @@ struct Tile {
   }
   MIOPY_INLINE bool busy() const { return threadIdx.x < interleaving.threads; }
   MIOPY_INLINE bool active() const { return busy(); }
-  MIOPY_INLINE int member(int r) const { return interleaving.width.quotient(threadIdx.x * VECTOR + r); }
+  MIOPY_INLINE int member(int r) const {
+    return interleaving.width.quotient(threadIdx.x * VECTOR + r);
+  }
   MIOPY_INLINE int members() const { return interleaving.members; }
 
   MIOPY_INLINE int step() const { return afresh(interleaving.threads) * VECTOR; }
@@ -69,17 +72,14 @@ struct Tile {
     skew = threadIdx.x * VECTOR - before;
     extent = busy() ? least<i64>(size - start, ITEMS * step()) - before : 0;
     if (whole) {
+      const auto start = [&](auto input) { return tensors[input] + slab * size; };
       MIOPY_UNROLL
-      for (int i = 0; i < ITEMS; ++i) {
-        items[i].load<MIOPY_ALIGNED, MIOPY_ALIGNED>(tensors, {slab * size, slab * size},
-                                                    first + i * step(), busy());
-      }
+      for (int i = 0; i < ITEMS; ++i)
+        items[i].load<MIOPY_ALIGNED, MIOPY_ALIGNED>(start, first + i * step(), busy());
     } else {
       MIOPY_UNROLL
-      for (int i = 0; i < ITEMS; ++i) {
-        if (Op::inputs > 0) items[i].a = part_of_item(tensors.a, i);
-        if (Op::inputs > 1) items[i].b = part_of_item(tensors.b, i);
-      }
+      for (int i = 0; i < ITEMS; ++i)
+        Inputs::each([&](auto input) { items[i].inputs[input] = part_of_item(tensors[input], i); });
     }
   }
 
@@ -89,28 +89,28 @@ struct Tile {
     for (int i = 0; i < ITEMS; ++i) {
       MIOPY_UNROLL
       for (int r = 0; r < VECTOR; ++r)
-        visit(r, index(i, r), items[i].element(r, is_first), items[i].b[r]);
+        items[i].visit(r, r, items[i].element(r, index(i, r), is_first), visit);
     }
   }
 
   template <class Result>
   MIOPY_INLINE void store(const Op& op, Result result) {
     if (!busy()) return;
-    OUT* out = tensors.out + slab * size + first;
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
-      float y[VECTOR];
+      const auto item = [&](auto out) { return tensors[out] + slab * size + first + i * step(); };
+      Results y[VECTOR];
       MIOPY_UNROLL
-      for (int r = 0; r < VECTOR; ++r)
-        y[r] = result(r, index(i, r), items[i].element(r), items[i].b[r]);
+      for (int r = 0; r < VECTOR; ++r) y[r] = result(r, items[i].element(r, index(i, r)));
       if (whole) {
-        store_results<MIOPY_ALIGNED>(op, out + i * step(), y);
+        store_results<MIOPY_ALIGNED, MIOPY_ALIGNED>(op, y, item);
         continue;
       }
       MIOPY_UNROLL
       for (int r = 0; r < VECTOR; ++r) {
-        float single[] = {y[r]};
-        if (has(i, r)) store_results<true>(op, out + i * step() + r, single);
+        const Results single[] = {y[r]};
+        if (has(i, r))
+          store_results<true, true>(op, single, [&](auto out) { return item(out) + r; });
       }
     }
   }
@@ -145,5 +145,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     Tile tile(tensors, geometry, interleaving, slab);
     process(tile, tensors, op, geometry, totals);
   }
-  conclude(op, totals);
+  conclude(tensors, op, geometry, totals);
 }

@@ -1,8 +1,7 @@
 // Between the passes over rows that are split among blocks: a wave merges each row's splits.
 #include "rowwise/engine.hip"
 
-struct Tile {
-  static constexpr int rows = 1;
+struct Tile : TileDefaults {
   Position at;
   bool inside;
 
@@ -23,8 +22,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   Totals totals = {};
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
     const i64 row = number * (BLOCK / wave_size) + threadIdx.x / wave_size;
-    Tile tile = {geometry.kept(least(row, geometry.count - 1)), row < geometry.count};
+    Tile tile = {{}, geometry.kept(least(row, geometry.count - 1)), row < geometry.count};
     process(tile, tensors, op, geometry, totals);
   }
-  conclude(op, totals);
+  conclude(tensors, op, geometry, totals);
 }

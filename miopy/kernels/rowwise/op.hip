@@ -1,61 +1,83 @@
-// The contract between an operator on rows and the kernels that walk them.
+// The contract between an operator on rows and the kernels that walk them. RowFormula, in
+// problems/rowwise.py, is its other half.
 //
-// A row is the elements that are normalised together. An operator reads up to two tensors, `a` and
-// `b`, reduces each row to Statistics, and may write a tensor `out`. Its file defines:
+// An operator reduces each row of its inputs to Statistics, and then gives results for each place
+// in the row: its outputs, and then the terms of its column sums. Its file defines:
 //
-//   struct Op {
-//     static constexpr int inputs, sums;     // with no sums, there is nothing to reduce
-//     static constexpr bool shifts, writes;  // `shifts`: the sums are relative to the row's max
-//     struct Row;                            // whatever it keeps for each row
+//   struct Op : Defaults {
+//     static constexpr bool shifts;  // whether the sums are relative to the first input's max
+//     struct Row;                    // whatever it keeps for each row
 //     Row begin(const Position&) const;
-//     float prepare(const Row&, float max, float a) const;  // what `add` and `result` get as a
-//     void add(Statistics<sums>&, const Row&, int index, float a, float b) const;
-//     void rebase(Statistics<sums>&, float max) const;
-//     void finish(Row&, const Statistics<sums>&, const Position&, bool leads, Totals&) const;
-//     float result(const Row&, int index, float a, float b) const;
-//     void conclude(Totals&) const;
+//     float prepare(const Row&, float max, float first) const;  // what then stands for that input
+//     void add(Statistics&, const Row&, const Element&) const;
+//     void rebase(Statistics&, float max) const;
+//     void finish(Row&, const Statistics&, const Position&, bool leads, Totals&) const;
+//     Values<N> result(const Row&, const Element&) const;
+//     void conclude(const Totals&) const;  // in one thread, with all rows' totals summed
 //   };
 //
-// `add` is also called on padding, whose index is outside the row and whose `a` and `b` add
-// nothing: -inf if the operator shifts, else 0. Exactly one thread `leads` each row.
+// `add` is also called on padding, whose index is outside the row and whose inputs add nothing:
+// they are -inf if the operator shifts, else 0. Exactly one thread `leads` each row.
 //
-// Macros: the types A, B and OUT, and BLOCK.
+// Macros: INPUTS, OUTPUTS, COLUMNS and COLUMN_SUMS, lists of Operand types; ROWS, SUMS and TOTALS,
+// which are counts; and BLOCK.
 #pragma once
 #include "miopy/indexer.hip"
+#include "miopy/pointwise.hip"
 #include "miopy/reduce.hip"
 #include "miopy/vector.hip"
+#include "operand_list.hip"
 
 using namespace miopy;
 
-// `number` counts the rows; `target` and `loss` are tensors with one element a row.
-enum Slot { a_slot, b_slot, out_slot, number_slot, target_slot, loss_slot, slots };
+// An input is the INDEX-th of its list in an Element. An output holds the INDEX-th result.
+template <int SLOT, class T, int INDEX>
+struct Operand {
+  using Type = T;
+  static constexpr int slot = SLOT, index = INDEX;
+};
+
+using Inputs = List<INPUTS>;
+using Outputs = List<OUTPUTS>;
+using Columns = List<COLUMNS>;
+using ColumnSums = List<COLUMN_SUMS>;
+
+// A row's offset in each tensor, its number, and its offset in each of the formula's `rows`.
+constexpr int tensor_slots = Inputs::size + Outputs::size + Columns::size + ColumnSums::size;
+constexpr int number_slot = tensor_slots, first_row_slot = number_slot + 1;
+constexpr int slots = first_row_slot + ROWS;
 using Position = Offsets<i64, slots>;
-using Totals = float[2];
+
+using Totals = float[room_for(TOTALS)];
+
+struct Element {
+  int index;
+  float in[room_for(Inputs::size)];
+  float column[room_for(Columns::size)];
+};
 
 // The max and the sums stay apart: folded into one float, a large max would swallow the sum.
-template <int SUMS>
 struct Statistics {
   // Never -inf, so that subtracting it from a masked element gives -inf and not NaN.
   float max = -largest_float;
-  float sum[SUMS ? SUMS : 1] = {};
+  float sum[room_for(SUMS)] = {};
 };
 
 // The steps that most operators leave empty.
 struct Defaults {
   template <class Row>
-  MIOPY_INLINE float prepare(const Row&, float, float a) const {
-    return a;
+  MIOPY_INLINE float prepare(const Row&, float, float first) const {
+    return first;
   }
-  template <class S, class Row>
-  MIOPY_INLINE void add(S&, const Row&, int, float, float) const {}
-  template <class S>
-  MIOPY_INLINE void rebase(S&, float) const {}
   template <class Row>
-  MIOPY_INLINE float result(const Row&, int, float, float) const {
-    return 0;
+  MIOPY_INLINE void add(Statistics&, const Row&, const Element&) const {}
+  MIOPY_INLINE void rebase(Statistics&, float) const {}
+  template <class Row>
+  MIOPY_INLINE Values<1> result(const Row&, const Element&) const {
+    return {};
   }
   MIOPY_INLINE float blend(float result, float) const { return result; }
-  MIOPY_INLINE void conclude(Totals&) const {}
+  MIOPY_INLINE void conclude(const Totals&) const {}
   MIOPY_INLINE void prefetch(const Position&) const {}
-  static constexpr bool blends = false, has_targets = false;
+  static constexpr bool shifts = false, blends = false;
 };

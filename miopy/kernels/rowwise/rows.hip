@@ -2,20 +2,25 @@
 // vectors of VECTOR elements of it.
 //
 // Macros, besides those: RAGGED if a row may begin or end inside a vector; IN_STEP if the tensors'
-// rows are then all misaligned alike; PACKED to keep 16-bit elements packed between passes.
+// rows are then all misaligned alike; SUMS_COLUMNS if the rows are resident and not ragged, so that
+// a thread meets the same columns in each row and can sum their terms; and BLOCKS_A_UNIT.
 #include "rowwise/engine.hip"
 
 // A ragged row is its whole aligned vectors, plus the elements before and after them, which the
 // lanes take singly. A row of a few lanes that is only misaligned is not worth taking apart.
-constexpr bool peels = RAGGED || (!MIOPY_ALIGNED && LANES >= VECTOR);
+constexpr bool peels = RAGGED || (!MIOPY_ALIGNED && LANES >= VECTOR && !SUMS_COLUMNS);
 constexpr int edges = peels ? (2 * VECTOR - 2 + LANES - 1) / LANES : 0;
 
-// The vectors are aligned in `out`, or in `a` if nothing is written, and maybe in the others.
+// The vectors are aligned in the first output, or else the first input, and maybe in the others.
+constexpr int anchor_slot = writes ? Inputs::size : 0;
 constexpr bool in_step = MIOPY_ALIGNED && IN_STEP;
 constexpr bool anchor_aligned = peels || MIOPY_ALIGNED;
 
-struct Tile {
-  static constexpr int rows = 1;
+using ColumnTotals = Results[ITEMS][VECTOR];
+
+struct Tile : TileDefaults {
+  static constexpr bool loads_columns = true, sums_columns = SUMS_COLUMNS;
+  ColumnTotals& column_totals;
   const Tensors& tensors;
   Position at;
   bool inside;
@@ -26,12 +31,15 @@ struct Tile {
   Fragment<VECTOR> items[ITEMS];
   Fragment<1> edge_items[edges ? edges : 1];
 
-  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, i64 row)
-      : tensors(tensors), at(geometry.kept(least(row, geometry.count - 1))) {
+  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, i64 row, ColumnTotals& totals)
+      : column_totals(totals), tensors(tensors), at(geometry.kept(least(row, geometry.count - 1))) {
     inside = row < geometry.count;
-    head = !peels       ? 0
-           : Op::writes ? elements_to_boundary<VECTOR>(tensors.out + at.of[out_slot])
-                        : elements_to_boundary<VECTOR>(tensors.a + at.of[a_slot]);
+    head = 0;
+    const auto peel = [&](auto tensor) {
+      if (peels && tensor.slot == anchor_slot) head = elements_to_boundary<VECTOR>(start(tensor));
+    };
+    Inputs::each(peel);
+    Outputs::each(peel);
     vectors = u64(geometry.length - head) / VECTOR;
     edge_count = geometry.length - vectors * VECTOR;
   }
@@ -52,53 +60,96 @@ struct Tile {
     return edge < head ? edge : vectors * VECTOR + edge;
   }
 
-  MIOPY_INLINE void load(i64 chunk) {
+  template <class Tensor>
+  MIOPY_INLINE typename Tensor::Type* start(Tensor tensor) const {
+    return tensors[tensor] + at.of[tensor.slot];
+  }
+
+  MIOPY_INLINE void seek(i64 chunk) {
     first = chunk * (LANES * ITEMS) + member();
     left = least<i64>(vectors - first, LANES * ITEMS);
-    constexpr bool a_aligned = Op::writes ? in_step : anchor_aligned;
+  }
+
+  MIOPY_INLINE void load(i64 chunk) {
+    seek(chunk);
+    const auto row = [&](auto input) { return start(input); };
+    constexpr bool first_aligned = writes ? in_step : anchor_aligned;
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i)
-      items[i].load<a_aligned, in_step>(tensors, at, item_index(i), has_item(i));
+      items[i].load<first_aligned, in_step>(row, item_index(i), has_item(i));
     MIOPY_UNROLL
-    for (int i = 0; i < edges; ++i)
-      edge_items[i].load<true, true>(tensors, at, edge_index(i), has_edge(i));
+    for (int i = 0; i < edges; ++i) edge_items[i].load<true, true>(row, edge_index(i), has_edge(i));
+  }
+
+  MIOPY_INLINE void prefetch() {
+    seek(0);
+    MIOPY_UNROLL
+    for (int i = 0; i < ITEMS; ++i) {
+      Inputs::each([&](auto input) {
+        if (inside && has_item(i)) prefetch_far(start(input) + item_index(i));
+      });
+    }
+  }
+
+  // A fragment's elements. All rows share their columns, which so come from the cache at each use.
+  template <int N>
+  MIOPY_INLINE void unpack(Element (&x)[N], Fragment<N>& held, i64 index, bool exists,
+                           bool is_first = false) const {
+    if (PACKED && N > 1) held.stay_packed();
+    const u32 first_index = exists ? index : padding_index;
+    MIOPY_UNROLL
+    for (int j = 0; j < N; ++j) x[j] = held.element(j, first_index + j, is_first);
+    Columns::each([&](auto column) {
+      const auto* p = tensors[column];
+      const auto vector = load_or<N, (MIOPY_ALIGNED && !peels)>(p + index, exists, 0, p);
+      MIOPY_UNROLL
+      for (int j = 0; j < N; ++j) x[j].column[column.index] = vector[j];
+    });
   }
 
   template <class Visit>
   MIOPY_INLINE void each(Visit visit, bool is_first) {
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
-      if (PACKED) items[i].stay_packed();
-      const u32 index = has_item(i) ? item_index(i) : padding_index;
+      Element x[VECTOR];
+      unpack(x, items[i], item_index(i), has_item(i), is_first);
       MIOPY_UNROLL
-      for (int j = 0; j < VECTOR; ++j)
-        visit(0, index + j, items[i].element(j, is_first), items[i].b[j]);
+      for (int j = 0; j < VECTOR; ++j) items[i].visit(j, 0, x[j], visit);
     }
     MIOPY_UNROLL
-    for (int i = 0; i < edges; ++i)
-      visit(0, has_edge(i) ? edge_index(i) : padding_index, edge_items[i].element(0, is_first),
-            edge_items[i].b[0]);
+    for (int i = 0; i < edges; ++i) {
+      Element x[1];
+      unpack(x, edge_items[i], edge_index(i), has_edge(i), is_first);
+      edge_items[i].visit(0, 0, x[0], visit);
+    }
   }
 
   template <class Result>
   MIOPY_INLINE void store(const Op& op, Result result) {
     if (!inside) return;
-    OUT* row = tensors.out + at.of[out_slot];
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
-      if (PACKED) items[i].stay_packed();
       if (!has_item(i)) continue;
-      float y[VECTOR];
+      Element x[VECTOR];
+      unpack(x, items[i], item_index(i), true);
+      Results y[VECTOR];
       MIOPY_UNROLL
-      for (int j = 0; j < VECTOR; ++j)
-        y[j] = result(0, item_index(i) + j, items[i].element(j), items[i].b[j]);
-      store_results<anchor_aligned>(op, row + item_index(i), y);
+      for (int j = 0; j < VECTOR; ++j) {
+        y[j] = result(0, x[j]);
+        ColumnSums::each([&](auto sum) {
+          if (sums_columns) column_totals[i][j].of[sum.index] += y[j].of[sum.index];
+        });
+      }
+      const auto where = [&](auto output) { return start(output) + item_index(i); };
+      store_results<anchor_aligned, in_step>(op, y, where);
     }
     MIOPY_UNROLL
     for (int i = 0; i < edges; ++i) {
       if (!has_edge(i)) continue;
-      float y[] = {result(0, edge_index(i), edge_items[i].element(0), edge_items[i].b[0])};
-      store_results<true>(op, row + edge_index(i), y);
+      Element x[1];
+      unpack(x, edge_items[i], edge_index(i), true);
+      const Results y[] = {result(0, x[0])};
+      store_results<true, true>(op, y, [&](auto output) { return start(output) + edge_index(i); });
     }
   }
 
@@ -108,14 +159,50 @@ struct Tile {
   }
 };
 
-// Left to itself the compiler may take a few registers more than let two wide blocks share a unit.
-extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCK == 512 ? 2 : 0)
+// Adds up the totals of the block's rows, which makes the block one part of the column sums.
+MIOPY_INLINE void store_part(const Tensors& tensors, const Geometry& geometry,
+                             const ColumnTotals& totals) {
+  constexpr int step = LANES * VECTOR, rows = BLOCK / LANES;
+  ColumnSums::each([&](auto sum) {
+    float* part = partial_sums(tensors, geometry, sum, blockIdx.x);
+    MIOPY_UNROLL
+    for (int i = 0; i < ITEMS; ++i) {
+      float x[VECTOR];
+      MIOPY_UNROLL
+      for (int j = 0; j < VECTOR; ++j) x[j] = totals[i][j].of[sum.index];
+      if constexpr (rows == 1) {
+        const int column = i * step + threadIdx.x * VECTOR;
+        if (column < geometry.length) store<true>(part + column, x);
+      } else {
+        float* shared = exchange_buffer<BLOCK * VECTOR>();
+        MIOPY_UNROLL
+        for (int j = 0; j < VECTOR; ++j) shared[threadIdx.x * VECTOR + j] = x[j];
+        __syncthreads();
+        for (int at = threadIdx.x; at < step && i * step + at < geometry.length; at += BLOCK) {
+          float total = 0;
+          for (int row = 0; row < rows; ++row) total += shared[row * step + at];
+          part[i * step + at] = total;
+        }
+        __syncthreads();
+      }
+    }
+  });
+}
+
+extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
     rowwise_rows(const Tensors tensors, const Op op, const Geometry geometry) {
   await_stream();
   Totals totals = {};
+  ColumnTotals column_totals = {};
+  const auto tile_at = [&](i64 number) {
+    return Tile(tensors, geometry, number * (BLOCK / LANES) + threadIdx.x / LANES, column_totals);
+  };
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
-    Tile tile(tensors, geometry, number * (BLOCK / LANES) + threadIdx.x / LANES);
+    // Few blocks take many rows each, so no other block would keep memory busy meanwhile.
+    if (PREFETCHES) tile_at(number + gridDim.x).prefetch();
+    Tile tile = tile_at(number);
     process(tile, tensors, op, geometry, totals);
   }
-  conclude(op, totals);
+  if constexpr (SUMS_COLUMNS) store_part(tensors, geometry, column_totals);
+  conclude(tensors, op, geometry, totals);
 }

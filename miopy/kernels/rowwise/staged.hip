@@ -3,8 +3,8 @@
 // copies the results out.
 //
 // Macros: each thread copies COPIES vectors of VECTOR elements, and holds ITEMS elements of a row.
-// ALONE if no thread shares its row, and then MIN_ITEMS items exist; CONTIGUOUS if rows have stride 1.
-// A, B and OUT have one size, so results replace `a`.
+// ALONE if no thread shares its row, and then MIN_ITEMS items exist; CONTIGUOUS if rows have
+// stride 1. All inputs and outputs have one size, so each output takes an input's place.
 #include "rowwise/engine.hip"
 
 constexpr int capacity = BLOCK * COPIES * VECTOR;
@@ -16,18 +16,23 @@ struct Batching {
 };
 
 struct Stage {
-  alignas(16) A a[capacity];
-  alignas(16) B b[Op::inputs > 1 ? capacity : VECTOR];
+  static constexpr int tensors = Inputs::size > Outputs::size ? Inputs::size : Outputs::size;
+  alignas(16) u8 bytes[tensors][capacity * 16 / VECTOR];
+
+  template <class Tensor>
+  MIOPY_INLINE typename Tensor::Type* operator[](Tensor) {
+    constexpr int place = Tensor::slot - (Tensor::slot < Inputs::size ? 0 : Inputs::size);
+    return reinterpret_cast<typename Tensor::Type*>(bytes[place]);
+  }
 };
 
-struct Tile {
-  static constexpr int rows = 1;
+struct Tile : TileDefaults {
   Stage& stage;
   Position at;
   bool inside;
   int members_log2;
   int start, step, held;  // of this thread's items in the stage
-  float a[ITEMS], b[ITEMS];
+  Element items[ITEMS];
 
   MIOPY_INLINE Tile(Stage& stage, const Geometry& geometry, const Batching& batching, i64 first_row,
                     int row, int row_count)
@@ -56,23 +61,28 @@ struct Tile {
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
       const int at = start + i * step;
-      a[i] = Op::inputs > 0 ? load_or<1>(stage.a + at, has_item(i), padding())[0] : 0;
-      b[i] = Op::inputs > 1 ? load_or<1>(stage.b + at, has_item(i), padding())[0] : 0;
+      items[i] = {item_index(i)};
+      Inputs::each([&](auto input) {
+        items[i].in[input.index] = load_or<1>(stage[input] + at, has_item(i), padding())[0];
+      });
     }
   }
 
   template <class Visit>
   MIOPY_INLINE void each(Visit visit, bool) {
     MIOPY_UNROLL
-    for (int i = 0; i < ITEMS; ++i) visit(0, item_index(i), a[i], b[i]);
+    for (int i = 0; i < ITEMS; ++i) visit(0, items[i]);
   }
 
   template <class Result>
   MIOPY_INLINE void store(const Op&, Result result) {
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
-      const OUT y = from_float<OUT>(result(0, item_index(i), a[i], b[i]));
-      if (has_item(i)) reinterpret_cast<OUT*>(stage.a)[start + i * step] = y;
+      const Results results = result(0, items[i]);
+      Outputs::each([&](auto output) {
+        const auto y = from_float<typename decltype(output)::Type>(results.of[output.index]);
+        if (has_item(i)) stage[output][start + i * step] = y;
+      });
     }
   }
 
@@ -88,31 +98,33 @@ MIOPY_INLINE void copy_in(Stage& stage, const Tensors& tensors, i64 first, int c
   const int vectors = count / VECTOR, last = vectors * VECTOR + threadIdx.x;
   if (vectors) {
     Fragment<VECTOR> held[COPIES];
+    const auto start = [&](auto input) { return tensors[input] + first; };
     MIOPY_UNROLL
     for (int i = 0; i < COPIES; ++i) {
       const int vector = i * BLOCK + threadIdx.x, at = vector * VECTOR;
-      held[i].load<MIOPY_ALIGNED, MIOPY_ALIGNED>(tensors, {first, first}, at, vector < vectors);
+      held[i].load<MIOPY_ALIGNED, MIOPY_ALIGNED>(start, at, vector < vectors);
     }
     MIOPY_UNROLL
     for (int i = 0; i < COPIES; ++i) {
       const int vector = i * BLOCK + threadIdx.x;
-      if (vector < vectors) store<true>(stage.a + vector * VECTOR, held[i].a);
-      if (vector < vectors && Op::inputs > 1) store<true>(stage.b + vector * VECTOR, held[i].b);
+      Inputs::each([&](auto input) {
+        if (vector < vectors) store<true>(stage[input] + vector * VECTOR, held[i].inputs[input]);
+      });
     }
   }
-  if (last < count) stage.a[last] = tensors.a[first + last];
-  if (last < count && Op::inputs > 1) stage.b[last] = tensors.b[first + last];
+  if (last < count) Inputs::each([&](auto in) { stage[in][last] = tensors[in][first + last]; });
 }
 
-MIOPY_INLINE void copy_out(const Stage& stage, const Tensors& tensors, i64 first, int count) {
-  const OUT* results = reinterpret_cast<const OUT*>(stage.a);
+MIOPY_INLINE void copy_out(Stage& stage, const Tensors& tensors, i64 first, int count) {
   const int vectors = count / VECTOR, last = vectors * VECTOR + threadIdx.x;
   MIOPY_UNROLL
   for (int i = 0; i < COPIES; ++i) {
     const int vector = i * BLOCK + threadIdx.x, at = vector * VECTOR;
-    if (vector < vectors) store(tensors.out + first + at, load<VECTOR, true>(results + at));
+    Outputs::each([&](auto out) {
+      if (vector < vectors) store(tensors[out] + first + at, load<VECTOR, true>(stage[out] + at));
+    });
   }
-  if (last < count) tensors.out[first + last] = results[last];
+  if (last < count) Outputs::each([&](auto out) { tensors[out][first + last] = stage[out][last]; });
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
@@ -128,9 +140,9 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
 
     // What the rows need besides, such as their targets, sets out with the copy and not after it.
     MIOPY_NO_UNROLL
-    for (int row = threadIdx.x; Op::has_targets && row < row_count; row += BLOCK)
+    for (int row = threadIdx.x; ROWS && row < row_count; row += BLOCK)
       op.prefetch(geometry.kept(first_row + row));
-    if (Op::inputs > 0) copy_in(stage, tensors, first, count);
+    if (Inputs::size) copy_in(stage, tensors, first, count);
     __syncthreads();
     for (int batch = 0; batch < row_count; batch += BLOCK >> batching.members_log2) {
       const int row = batch + (threadIdx.x >> batching.members_log2);
@@ -142,8 +154,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         process(tile, tensors, op, geometry, totals);
     }
     __syncthreads();
-    if (Op::writes) copy_out(stage, tensors, first, count);
-    if (Op::writes) __syncthreads();
+    if (writes) copy_out(stage, tensors, first, count);
+    if (writes) __syncthreads();
   }
-  conclude(op, totals);
+  conclude(tensors, op, geometry, totals);
 }

@@ -179,9 +179,9 @@ struct Statics {
 // Returns null, or what went wrong. One launch runs at a time.
 EMULATOR_EXPORT const char* emulator_run(void (*bind)(emulator::Launch*), const char* arguments,
                                          unsigned x, unsigned y, unsigned z, unsigned threads,
-                                         int order) {
+                                         unsigned shared_bytes, int order) {
   static emulator::Launch current;
-  current = {{}, {}, {threads, 1, 1}, {x, y, z}, arguments};
+  current = {{}, {}, {threads, 1, 1}, {x, y, z}, arguments, malloc(shared_bytes)};
   current.barrier = [] { pause(at_barrier); };
   current.shuffle = [](unsigned value, unsigned lane) {
     running->offered = value;
@@ -204,9 +204,11 @@ EMULATOR_EXPORT const char* emulator_run(void (*bind)(emulator::Launch*), const 
     const unsigned long long block = blocks[i];
     current.block_index = {unsigned(block % x), unsigned(block / x % y), unsigned(block / x / y)};
     if (shared.bytes) memset(shared.start, 0xff, shared.bytes);
+    if (shared_bytes) memset(current.dynamic_shared, 0xff, shared_bytes);
     bind(launch);
     run_block(threads, Order(order));
   }
+  free(current.dynamic_shared);
   if (failure)  // some fibers are stuck inside the kernel: start them all afresh
     for (bool& flag : started) flag = false;
   return failure;

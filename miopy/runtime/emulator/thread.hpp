@@ -12,6 +12,7 @@ namespace emulator {
 struct Launch {
   dim3 thread_index, block_index, block_size, grid_size;
   const char* arguments;
+  void* dynamic_shared;
   // The kernel's library fills these in.
   unsigned wave_size;
   void (*kernel)(const char* arguments);

@@ -1,4 +1,4 @@
-"""The solvers of every PointwiseLoss."""
+"""The solvers of every PointwiseOperator."""
 
 from miopy.solvers.pointwise import linear, transposed
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import NamedTuple, cast
 
 from miopy import dtypes
+from miopy.dtypes import element_type
 from miopy.layout import Layout
 from miopy.plan import (
     KERNELS,
@@ -19,12 +20,14 @@ from miopy.plan import (
     Plan,
     Scratch,
 )
-from miopy.problems import Backward, PointwiseLoss, Problem
+from miopy.problems import Backward, Problem
+from miopy.problems.declaration import output_names
+from miopy.problems.pointwise import PointwiseOperator
+from miopy.problems.problem import SAVED, once_for_each_problem
 from miopy.solvers.indexing import (
     MAX_GRID,
     Dim,
     dims_of,
-    element_type,
     merged,
     summing_grid,
 )
@@ -37,20 +40,20 @@ _MAX_WHOLE = 2**24
 
 
 class PointwiseSolver(Solver):
-    """A way to walk the elements of any loss that has a formula."""
+    """A way to walk the elements of any operator that has a formula."""
 
-    operators = (PointwiseLoss,)
+    operators = (PointwiseOperator,)
 
     def obstacle(self, problem: Problem) -> str | None:
         return None
 
     def declines(self, problem: Problem, device: Device) -> str | None:
-        loss = cast(PointwiseLoss, problem.operator)
-        for name, value in loss.parameters.items():
+        operator = cast(PointwiseOperator, problem.operator)
+        for name, value in operator.parameters.items():
             is_whole = isinstance(value, int) and abs(value) <= _MAX_WHOLE
             if not (is_whole or isinstance(value, float)):
                 return f"{name} is {value!r}, and a formula takes floats, and integers up to 2^24"
-        return loss.formula_mismatch() or self.obstacle(problem)
+        return operator.formula_mismatch() or self.obstacle(problem)
 
 
 class Operand(NamedTuple):
@@ -64,7 +67,7 @@ class Operand(NamedTuple):
 class Elements:
     """One launch's work on each element of `shape`."""
 
-    loss: PointwiseLoss
+    operator: PointwiseOperator
     task: str
     shape: tuple[int, ...]
     inputs: Sequence[Operand]
@@ -76,7 +79,7 @@ class Elements:
 
     @property
     def reduces(self) -> bool:
-        return self.task == "forward" and self.loss.reduction != "none"
+        return self.task == "forward" and self.operator.sums_elements
 
     @property
     def anchor(self) -> int:
@@ -123,15 +126,20 @@ class Elements:
         grid: int | tuple[int, int],
         arguments: Sequence[Argument],
     ) -> Launch:
-        loss = self.loss
+        operator = self.operator
         types = [
             f"Operand<{slot}, {element_type(o.layout.dtype)}, Access::{access}, {o.result}>"
             for slot, (o, access) in enumerate(zip(self.operands, accesses, strict=True))
         ]
-        parameters = loss.parameters.values()
+        parameters = operator.parameters.values()
         members = [
             f"scalars[{i}]" if isinstance(value, float) else f"Whole{{scalars[{i}]}}"
             for i, value in enumerate(parameters, 1)
+        ]
+        given = list(operator.arguments)
+        arguments_from_x = [
+            f"x[{given.index(name)}]" if name in given else f"float({operator.absent_values[name]})"
+            for name in operator.formula_operands
         ]
         kernel = Kernel(
             KERNELS / "pointwise" / f"{name}.hip",
@@ -141,22 +149,22 @@ class Elements:
                 "TASK": self.task,
                 "INPUTS": ", ".join(types[: len(self.inputs)]),
                 "OUTPUTS": ", ".join(types[len(self.inputs) :]),
-                "ARITY": len(loss.arguments),
-                "GRADIENTS": len(loss.differentiable),
+                "FORMULA": operator.formula_struct,
+                "OPERANDS": ", ".join(arguments_from_x),
+                "VALUES": len(output_names(type(operator))),
+                "GRADIENTS": len(operator.differentiable),
                 "PARAMETERS": len(parameters),
                 "MEMBERS": ", ".join(members),
-                "SLOPE_SIGNS": ", ".join(map(str, loss.slope_signs)),
-                "TOTAL": element_type(loss.result.dtype) if self.reduces else "void",
+                "SLOPE_SIGNS": ", ".join(map(str, operator.slope_signs)),
+                "TOTAL": element_type(operator.result.dtype) if self.reduces else "void",
             },
-            includes=[loss.formula],
+            includes=[operator.formula],
         )
-        count = math.prod(loss.shape)
-        scale = 1.0 if loss.reduction != "mean" else 1 / count if count else math.inf
         scratch = (
             [Scratch.WORKSPACE, Scratch.COUNTER] if self.reduces and grid != 1 else [None, None]
         )
         buffers = [*(o.buffer for o in self.operands), "output" if self.reduces else None, *scratch]
-        scalars = [scale, *map(float, parameters)]
+        scalars = [operator.output_factor, *(value * 1.0 for value in parameters)]
         scalars += [0.0] * (len(scalars) % 2)  # the padding of a struct that holds pointers
         return Launch(kernel, grid, int(defines["BLOCK"]), buffers, [*scalars, *arguments])
 
@@ -166,27 +174,29 @@ class Elements:
         return Plan([launch], 4 * cast(int, launch.grid) if launch.grid != 1 else 0)
 
 
+@once_for_each_problem
 def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
     """The work that maps elements to elements, and that of each gradient that is summed back."""
-    loss = cast(PointwiseLoss, problem.operator)
+    operator = cast(PointwiseOperator, problem.operator)
     inputs = [Operand(name, tensor.layout) for name, tensor in problem.inputs.items()]
     written = problem.outputs
     if not isinstance(problem, Backward):
+        results = [*output_names(type(operator)), SAVED]
         outputs = [
-            Operand(name, tensor.layout, int(name == "saved"))
+            Operand(name, tensor.layout, results.index(name))
             for name, tensor in written.items()
-            if name == "saved" or loss.reduction == "none"
+            if name != "output" or not operator.sums_elements
         ]
-        return Elements(loss, "forward", loss.shape, inputs, outputs), []
+        return Elements(operator, "forward", operator.shape, inputs, outputs), []
 
-    task = "from_slope" if "saved" in problem.inputs else "backward"
+    task = "from_slope" if SAVED in problem.inputs else "backward"
     direct, summed = [], []
     for name, tensor in written.items():
         gradient = Operand(
-            name, tensor.layout, loss.differentiable.index(name.removeprefix("grad_"))
+            name, tensor.layout, operator.differentiable.index(name.removeprefix("grad_"))
         )
-        if tensor.size == math.prod(loss.shape):
+        if tensor.size == math.prod(operator.shape):
             direct.append(gradient)
         elif tensor.size:
-            summed.append(Elements(loss, task, loss.shape, inputs, [gradient]))
-    return Elements(loss, task, loss.shape, inputs, direct) if direct else None, summed
+            summed.append(Elements(operator, task, operator.shape, inputs, [gradient]))
+    return Elements(operator, task, operator.shape, inputs, direct) if direct else None, summed

@@ -1,4 +1,4 @@
-"""Pointwise losses in memory order: by vectors where the layout allows, else by elements."""
+"""Pointwise operators in memory order: by vectors where the layout allows, else by elements."""
 
 import itertools
 from collections.abc import Iterable
@@ -34,12 +34,13 @@ def _plan(work: Elements, device: Device, config: Config, vector: int) -> Plan:
     dims = [work.dims[0].by(vector), *work.dims[1:]]
     narrow = fits_32_bits(work.dims)
     moving = [s for slot, s in enumerate(work.dims[0].strides) if not work.is_scalar(slot)]
+    is_flat = len(moving) > 0 and all(stride == 1 for stride in moving)
     defines: Config = {
         "BLOCK": block,
         "ITEMS": items,
         "VECTOR": vector,
         "RANK": len(dims),
-        "FLAT": len(dims) == 1 and (set(moving) == {1} or count(dims) <= 1),
+        "FLAT": len(dims) == 1 and (is_flat or count(dims) <= 1),
         "INDEX": "i32" if narrow else "i64",
     }
     rounds = int(config.get("rounds", 1))
@@ -78,7 +79,7 @@ class PointwiseVector(PointwiseSolver):
         if work is None:
             return "every gradient is summed back"
         inner, vector = work.dims[0], work.vector
-        if inner.size < vector or not set(inner.strides) <= {0, 1}:
+        if inner.size < vector or any(stride not in (0, 1) for stride in inner.strides):
             return "the operands share no contiguous dim of a vector's length"
         if len(work.dims) > 1 and inner.size % vector:
             return f"the contiguous dim is not a multiple of {vector} elements"
@@ -98,7 +99,7 @@ class PointwiseVector(PointwiseSolver):
             guess = _config(block, 1) if block else _config(512, 4)
         else:
             guess = _config(128 if vectors <= 2**15 else 512, 1, _rounds(work, vectors))
-        return guess_first(guess, _space(work, (1, 2, 4)))
+        return guess_first(guess, lambda: _space(work, (1, 2, 4)))
 
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
         work, summed = split_work(problem)
@@ -124,7 +125,7 @@ class PointwiseStrided(PointwiseSolver):
             guess = _config(512, 4, _rounds(work, size // 4))
         else:
             guess = _config(256, 4) if work.reduces and size > 256 else _config(256, 1)
-        return guess_first(guess, _space(work, (1, 4, 8)))
+        return guess_first(guess, lambda: _space(work, (1, 4, 8)))
 
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
         work, summed = split_work(problem)

@@ -3,10 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-import numpy as np
-
 from miopy.layout import Layout, dense_strides
-from miopy.plan import Launch, Plan, Scratch
+from miopy.plan import Launch, Plan, Scalar, Scratch
 from miopy.solvers.indexing import MAX_GRID, ceil_div, ceil_power_of_two, count, indexer, merged
 from miopy.solvers.pointwise.elements import Elements, Operand
 
@@ -40,7 +38,9 @@ def _plan(work: Elements, may_split: bool = True) -> Plan:
         partial = Layout(sizes, dense_strides(sizes), "float32")
         every = Layout((splits, *sizes), (outputs, *partial.strides), "float32")
         inputs, result = [Operand(Scratch.WORKSPACE, every)], gradient._replace(result=0)
-        second = _plan(Elements(work.loss, "copy", every.shape, inputs, [result]), False).launches
+        second = _plan(
+            Elements(work.operator, "copy", every.shape, inputs, [result]), False
+        ).launches
         work = dataclasses.replace(
             work, outputs=[Operand(Scratch.WORKSPACE, partial, gradient.result)]
         )
@@ -53,7 +53,15 @@ def _plan(work: Elements, may_split: bool = True) -> Plan:
         ["unit"] * slots,
         {"BLOCK": BLOCK, "KEPT_RANK": len(kept), "SUMMED_RANK": len(summed)},
         (min(tiles, MAX_GRID), splits),
-        [(*lengths, np.int32(members), np.int32(spacing), indexer(kept), indexer(summed))],
+        [
+            (
+                *lengths,
+                Scalar(members, "int32"),
+                Scalar(spacing, "int32"),
+                indexer(kept),
+                indexer(summed),
+            )
+        ],
     )
     return Plan([first, *second], 4 * outputs * splits if second else 0)
 

@@ -1,4 +1,4 @@
-"""Pointwise losses whose operands are contiguous along two different dims."""
+"""Pointwise operators whose operands are contiguous along two different dims."""
 
 from collections.abc import Iterable
 
@@ -44,7 +44,9 @@ class PointwiseTransposed(PointwiseSolver):
         space: list[Config] = [
             {"side": side, "block": block} for side, block in ((64, 256), (64, 512), (32, 128))
         ]
-        return guess_first(space[0 if min(work.dims[0].size, crossed.size) > 32 else 2], space)
+        return guess_first(
+            space[0 if min(work.dims[0].size, crossed.size) > 32 else 2], lambda: space
+        )
 
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
         work, crossed = _tiled(problem)

@@ -3,11 +3,16 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-import numpy as np
-
-from miopy.plan import Config, Device
-from miopy.solvers.indexing import below_bucket, bucket, ceil_div, ceil_power_of_two
-from miopy.solvers.rowwise.engine import RowSolver, Walk, Work
+from miopy.plan import Config, Device, Scalar
+from miopy.solvers.indexing import (
+    below_bucket,
+    bucket,
+    ceil_div,
+    ceil_power_of_two,
+    gcd,
+)
+from miopy.solvers.rowwise.engine import RowSolver
+from miopy.solvers.rowwise.work import Walk, Work
 
 ITEMS = (2, 4, 6, 8, 12, 16, 24, 32)
 BLOCKS = (128, 256, 512, 1024)
@@ -77,13 +82,13 @@ def _best_resident(work: Work, vector: int) -> Config | None:
     return None
 
 
-def _with_targets(work: Work, vector: int) -> Config | None:
-    """A class loss pays for each row that a thread has a part of: it takes few, long parts."""
+def _with_row_operands(work: Work, vector: int) -> Config | None:
+    """Those cost something for each row that a thread has a part of: take few, long parts."""
     vector = min(vector, 8 // work.itemsize)
     block = 256 if vector == 1 else 128
     if work.length <= 32:
         return _resident(work, vector, 1, block)
-    if not work.writes:
+    if not work.outputs:
         members = min(ceil_power_of_two(ceil_div(2**17 * vector, work.count or 1)), 8)
         return _chunked(work, vector, 12, block // members, block)
     if work.length <= 256:
@@ -93,7 +98,7 @@ def _with_targets(work: Work, vector: int) -> Config | None:
 
 class Columns(RowSolver):
     def obstacle(self, work: Work) -> str | None:
-        if set(work.strides(work.kept[0])) != {1} or not work.length:
+        if not work.is_contiguous(work.kept[0]) or not work.length:
             return "neighbouring rows are not side by side in every operand"
         return None
 
@@ -103,11 +108,11 @@ class Columns(RowSolver):
     def widest(self, work: Work) -> int:
         """The most rows that one aligned access reaches."""
         steps = [s for dim in (*work.kept[1:], *work.along) for s in work.strides(dim)]
-        return int(np.gcd.reduce([work.vector, work.kept[0].size, *steps]))
+        return gcd(work.vector, work.kept[0].size, *steps)
 
     def guess(self, work: Work, device: Device) -> Config:
         vector = self.widest(work)
-        if work.op.row_strides and (config := _with_targets(work, vector)):
+        if work.formula.rows and (config := _with_row_operands(work, vector)):
             return config
         if vector < work.vector:
             vector = min(vector, 2)
@@ -166,7 +171,7 @@ class Columns(RowSolver):
             tiles=ceil_div(work.count, vector * lanes),
             chunks=chunks,
             phase=str(config["phase"]),
-            arguments=[inner.strides, np.int32(lanes.bit_length() - 1)],
+            arguments=[inner.strides, Scalar(lanes.bit_length() - 1, "int32")],
         )
 
 

@@ -1,121 +1,44 @@
-"""The geometry of a problem's rows, and its launches: the host's side of rowwise/engine.hip."""
+"""From a walk over the rows to its launches: the host's side of rowwise/engine.hip."""
 
+import itertools
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from miopy.layout import dense_strides
-from miopy.plan import (
-    KERNELS,
-    VECTOR_BYTES,
-    Argument,
-    Config,
-    Device,
-    Kernel,
-    Launch,
-    Plan,
-    Scratch,
-)
-from miopy.problems import ClassLoss, NLLLoss, Problem
+from miopy.plan import KERNELS, Argument, Buffer, Config, Device, Kernel, Launch, Plan, Scratch
+from miopy.problems import Problem
 from miopy.solvers.indexing import (
     MAX_GRID,
     THREADS_PER_UNIT,
     Dim,
     ceil_div,
     count,
-    dims_of,
-    element_type,
     guess_first,
     indexer,
-    merged,
+    summing_grid,
 )
-from miopy.solvers.nll_gather import gather
-from miopy.solvers.rowwise.ops import row_op
+from miopy.solvers.rowwise import column_sums
+from miopy.solvers.rowwise.work import MAX_CHUNKS, Walk, Work, work_of
 from miopy.solvers.solver import Solver
-from miopy.solvers.targets import (
-    Targets,
-    loss_grid,
-    needs_total_weight,
-    partial_bytes,
-    targets_of,
-)
 
-SLOTS = 6
-MAX_CHUNKS = 64
-"""A thread merges at most so many chunks in a row, which bounds the rounding error."""
 MAX_SPLITS = 65535
 MERGE_BLOCK = 128
-
+MAX_TOTALLED = 32
+"""A thread adds at most so many tiles to its totals, which bounds the rounding error."""
 
 # The first guesses of all walks together use under 80 kernels for one operator and dtype, so that
 # a new shape seldom compiles anything. The spaces that `find` searches are finer.
 
 
-class Work:
-    """A problem's rows: `count` of them along the dims `kept`, each `length` along `along`."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self.op = op = row_op(problem)
-        operands = problem.operands
-        self.layouts = {slot: operands[name].layout for slot, name in enumerate(op.tensors) if name}
-        self.writes = 2 in self.layouts
-        self.inputs = len(self.layouts) - self.writes
-        self.anchor = 2 if self.writes else 0
-        self.itemsize = max(layout.itemsize for layout in self.layouts.values())
-        self.vector = VECTOR_BYTES // self.itemsize
-
-        shape = self.layouts[self.anchor].shape
-        still = (0,) * len(shape)
-        dims = dims_of(
-            shape, [self.layouts[s].strides if s in self.layouts else still for s in range(3)]
-        )
-        others = [dim for dim in range(len(shape)) if dim not in op.dims]
-        sizes = [shape[dim] for dim in others]
-        order = [others.index(dim) for dim in self.layouts[self.anchor].order if dim in others]
-        of_rows = dims_of(sizes, op.row_strides or [dense_strides(sizes, order), still, still])
-        kept = [
-            Dim(row.size, dims[dim].strides + row.strides)
-            for dim, row in zip(others, of_rows, strict=True)
-        ]
-        self.kept = merged(kept, SLOTS, self.anchor)
-        self.along = merged((dims[dim] for dim in op.dims), 3, self.anchor)
-        whole = merged(dims, 3, self.anchor)
-        self.is_dense = len(whole) == len(self.along) == 1 and set(self.strides(whole[0])) == {1}
-        self.width = self.along[0].strides[self.anchor]
-        """A row's stride, which in dense tensors is the number of rows that interleave."""
-        self.count, self.length = count(self.kept), count(self.along)
-
-    def strides(self, dim: Dim) -> list[int]:
-        """A dim's strides in the tensors that there are."""
-        return [dim.strides[slot] for slot in self.layouts]
-
-    def phase(self, chunks: int, tiles: int, threads: int) -> str:
-        """How to take rows of several chunks. No figure of the device may decide that."""
-        if not self.op.sums or (chunks <= MAX_CHUNKS and tiles * threads >= 2**17) or chunks <= 4:
-            return "streamed"
-        return "split"
-
-
-class Walk(NamedTuple):
-    """How one kernel takes the rows."""
-
-    name: str
-    defines: Mapping[str, int | str]
-    kept: Sequence[Dim]
-    tiles: int
-    chunks: int = 1
-    phase: str = "resident"
-    arguments: Sequence[Argument] = ()
-
-    @property
-    def block(self) -> int:
-        return int(self.defines["BLOCK"])
+class _Pass(NamedTuple):
+    walk: Walk
+    grid: tuple[int, int]
+    takes_tickets: bool = False
 
 
 def _split_chunks(work: Work, walk: Walk, device: Device) -> int:
     """How many chunks of its rows one block takes."""
-    if not work.op.sums:
+    if not work.formula.sums:
         return ceil_div(walk.chunks, MAX_SPLITS)
     if walk.phase != "split":
         return walk.chunks
@@ -124,79 +47,93 @@ def _split_chunks(work: Work, walk: Walk, device: Device) -> int:
     return max(min(share, MAX_CHUNKS), ceil_div(walk.chunks, MAX_SPLITS))
 
 
-def _merge_walk(work: Work, device: Device) -> Walk:
-    tiles = ceil_div(work.count, MERGE_BLOCK // device.wave_size)
-    return Walk("merge", {"BLOCK": MERGE_BLOCK}, work.kept, tiles, phase="merge")
+def _each_tile(walk: Walk, height: int = 1) -> _Pass:
+    return _Pass(walk, (min(walk.tiles, MAX_GRID) or 1, height))
 
 
-def _launch(
-    work: Work, walk: Walk, targets: Targets, grid: tuple[int, int], splitting: Sequence[int]
-) -> Launch:
+def _row_passes(work: Work, walk: Walk, splits: int, device: Device) -> list[_Pass]:
+    """The last of them finishes the rows."""
+    passes = [_each_tile(walk, splits)]
+    if walk.phase == "split":
+        tiles = ceil_div(work.count, MERGE_BLOCK // device.wave_size)
+        merge = Walk("merge", {"BLOCK": MERGE_BLOCK}, work.kept, tiles, phase="merge")
+        passes = [_each_tile(walk._replace(phase="partial"), splits), _each_tile(merge)]
+        passes += [_each_tile(walk._replace(phase="apply"), splits)] if work.outputs else []
+    last = passes[-1].walk
+    if work.formula.totals:
+        if work.outputs or not work.formula.sums:
+            raise ValueError("expected totals from a formula with sums and no outputs")
+        grid = summing_grid(last.tiles, device.compute_units * (last.block // 8), MAX_TOTALLED)
+        passes[-1] = _Pass(last, (grid, 1), takes_tickets=grid > 1)
+    elif last.summing_blocks:
+        blocks = device.compute_units * last.summing_blocks
+        passes[-1] = _Pass(last, (summing_grid(last.tiles, blocks, column_sums.MAX_TERMS), 1))
+    return passes
+
+
+def _launch(work: Work, step: _Pass, layout: Sequence[Argument]) -> Launch:
+    """`layout` is the members of Geometry from `split_chunks` to `regions`."""
+    walk, formula = step.walk, work.formula
     # Two dims at least, so that one kernel serves rows along the first dim and along a middle one.
     pads = len(walk.kept) == 1 and (work.width != 1 or walk.name == "merge")
-    kept = [*walk.kept, Dim(1, (0,) * SLOTS)] if pads else walk.kept
-    types = {
-        name: element_type(work.layouts.get(slot, work.layouts[work.anchor]).dtype)
-        for slot, name in enumerate(("A", "B", "OUT"))
-    }
-    ranks = {"KEPT_RANK": len(kept), "ALONG_RANK": len(work.along)}
+    kept = [*walk.kept, Dim(1, (0,) * len(walk.kept[0].strides))] if pads else walk.kept
     kernel = Kernel(
         KERNELS / "rowwise" / f"{walk.name}.hip",
         f"rowwise_{walk.name}",
         {
-            **work.op.defines,
-            **targets.defines,
+            **formula.defines,
             **walk.defines,
-            **types,
-            **ranks,
+            **work.lists,
+            "ROWS": len(formula.rows),
+            "SUMS": formula.sums,
+            "TOTALS": formula.totals,
+            "ROW_FLOATS": formula.row_floats,
+            "KEPT_RANK": len(kept),
+            "ALONG_RANK": len(work.along),
             "PHASE": walk.phase,
         },
-        includes=[KERNELS / "rowwise" / work.op.file],
+        includes=[formula.source],
     )
-    sizes = (count(kept), work.length, walk.tiles, walk.chunks, *splitting)
-    geometry = (*sizes, indexer(kept), indexer(work.along))
-    workspace = None if walk.phase in ("resident", "streamed") else Scratch.WORKSPACE
+    sizes = (count(kept), work.length, walk.tiles, walk.chunks)
+    geometry = (*sizes, *layout, indexer(kept), indexer(work.along))
+    is_split = walk.phase not in ("resident", "streamed")
+    scratch: list[Buffer] = [
+        Scratch.WORKSPACE if is_split or step.takes_tickets or work.column_sums else None,
+        Scratch.COUNTER if step.takes_tickets else None,
+    ]
+    buffers = [*work.tensors, *scratch, *formula.buffers]
     return Launch(
-        kernel,
-        grid,
-        walk.block,
-        [*work.op.tensors, workspace, *work.op.pointers, *targets.buffers],
-        [*targets.arguments, *work.op.scalars, geometry, *walk.arguments],
+        kernel, step.grid, walk.block, buffers, [*formula.arguments, geometry, *walk.arguments]
     )
 
 
-def _plan(work: Work, walk: Walk, device: Device) -> Plan:
-    problem = work.problem
-    if not any(tensor.size for tensor in problem.outputs.values()):
-        return Plan([])
+def _plan(work: Work, walk: Walk, device: Device, before: Plan) -> Plan:
+    formula = work.formula
     split_chunks = _split_chunks(work, walk, device)
     splits = ceil_div(walk.chunks, split_chunks)
-    walks, statistics = [walk], 0
-    if walk.phase == "split":
-        walks = [walk._replace(phase="partial"), _merge_walk(work, device)]
-        walks += [walk._replace(phase="apply")] if work.writes else []
-        statistics = 4 * (1 + work.op.sums) * work.count * splits
+    passes = _row_passes(work, walk, splits, device)
+    blocks, parts = passes[-1].grid[0], 0
+    totals = formula.totals * blocks if passes[-1].takes_tickets else 0
+    statistics = (1 + formula.sums) * work.count * splits if walk.phase == "split" else 0
+    rows = 0
+    if work.column_sums:
+        parts = blocks
+        if not walk.summing_blocks:
+            terms, parts = column_sums.terms_walk(work, device)
+            passes.append(_each_tile(terms, parts))
+            rows = formula.row_floats * work.count
+        passes.append(_each_tile(column_sums.sums_walk(work, parts)))
 
-    grids = [(min(w.tiles, MAX_GRID) or 1, 1 if w.phase == "merge" else splits) for w in walks]
-    targets, before, reserved = Targets({}, [], []), Plan([]), 0
-    if isinstance(problem.operator, ClassLoss):
-        sums_losses = not work.writes and problem.operator.reduction != "none"
-        if sums_losses:
-            grids[-1] = loss_grid(walks[-1].tiles, device, walks[-1].block // 8), 1
-        sums_blocks = sums_losses and grids[-1][0] > 1
-        targets = targets_of(problem, sums_blocks)
-        before = gather(problem, device) if needs_total_weight(problem) else before
-        reserved = partial_bytes(grids[-1][0]) if sums_blocks else before.workspace_bytes
-
-    launches = [
-        _launch(work, each, targets, grid, (split_chunks, splits, reserved // 4))
-        for each, grid in zip(walks, grids, strict=True)
-    ]
-    return Plan([*before.launches, *launches], reserved + statistics)
+    # In floats, each region on a 16-byte boundary.
+    sizes = (before.workspace_bytes // 4, totals, statistics, rows)
+    regions = tuple(itertools.accumulate(size + -size % 4 for size in sizes))
+    launches = [_launch(work, each, (split_chunks, splits, regions)) for each in passes]
+    floats = regions[-1] + parts * work.column_sums * work.length
+    return Plan([*before.launches, *launches], 4 * floats)
 
 
 class RowSolver(Solver):
-    """One way to walk rows, for any operator on them."""
+    """One way to walk rows, for any operator that has a formula for them."""
 
     @abstractmethod
     def obstacle(self, work: Work) -> str | None: ...
@@ -213,18 +150,29 @@ class RowSolver(Solver):
     @abstractmethod
     def walk(self, work: Work, config: Config) -> Walk: ...
 
+    def prologue(self, problem: Problem, device: Device) -> Plan:
+        """Launches to run first. What they leave in their workspace stays at its start."""
+        return Plan([])
+
     def declines(self, problem: Problem, device: Device) -> str | None:
-        if isinstance(problem, NLLLoss):
-            return "it computes the backward only"
-        return self.obstacle(Work(problem))
+        work = work_of(problem)
+        return self.obstacle(work) if work else "this direction is no work on whole rows"
 
     def priority(self, problem: Problem, device: Device) -> float:
-        return self.preference(Work(problem))
+        return self.preference(_served(problem))
 
     def configs(self, problem: Problem, device: Device) -> Iterable[Config]:
-        work = Work(problem)
-        return guess_first(self.guess(work, device), self.space(work, device))
+        work = _served(problem)
+        return guess_first(self.guess(work, device), lambda: self.space(work, device))
 
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:
-        work = Work(problem)
-        return _plan(work, self.walk(work, config), device)
+        if not any(tensor.size for tensor in problem.outputs.values()):
+            return Plan([])
+        work = _served(problem)
+        return _plan(work, self.walk(work, config), device, self.prologue(problem, device))
+
+
+def _served(problem: Problem) -> Work:
+    work = work_of(problem)
+    assert work
+    return work

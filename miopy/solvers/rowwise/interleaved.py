@@ -3,11 +3,10 @@
 import itertools
 from collections.abc import Iterable
 
-import numpy as np
-
-from miopy.plan import Config, Device
+from miopy.plan import Config, Device, Scalar
 from miopy.solvers.indexing import ceil_div, divisor
-from miopy.solvers.rowwise.engine import RowSolver, Walk, Work
+from miopy.solvers.rowwise.engine import RowSolver
+from miopy.solvers.rowwise.work import Walk, Work
 
 MAX_WIDTH = 128
 MIN_SLAB = 4096
@@ -59,5 +58,11 @@ class Interleaved(RowSolver):
             tiles=work.count // work.width,
             chunks=_chunks(work, items, block),
             phase=str(config["phase"]),
-            arguments=[(divisor(work.width, narrow=True), np.int32(threads), np.int32(members))],
+            arguments=[
+                (
+                    divisor(work.width, narrow=True),
+                    Scalar(threads, "int32"),
+                    Scalar(members, "int32"),
+                )
+            ],
         )

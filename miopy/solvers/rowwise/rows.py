@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from miopy.plan import Config, Device
 from miopy.solvers.indexing import bucket, ceil_div, ceil_power_of_two
-from miopy.solvers.rowwise.engine import MAX_CHUNKS, RowSolver, Walk, Work
+from miopy.solvers.rowwise.engine import RowSolver
+from miopy.solvers.rowwise.work import MAX_CHUNKS, Walk, Work
 
 ITEMS = (1, 2, 3, 4, 6, 8)
 MAX_LANES = 1024
@@ -13,11 +14,6 @@ MAX_LANES = 1024
 
 def _vectors(work: Work) -> int:
     return work.length // work.vector
-
-
-def _is_ragged(work: Work) -> bool:
-    starts = [stride for dim in work.kept for stride in work.strides(dim)]
-    return any(n % work.vector for n in (work.length, *starts))
 
 
 def _resident(
@@ -30,32 +26,55 @@ def _resident(
     return {"lanes": lanes, "items": items, "block": max(lanes, block), "phase": "resident"}
 
 
+def _summing(work: Work, lanes: int, block: int, blocks: int, prefetch: int) -> Config | None:
+    """A resident config that sums the columns too, with so many blocks on a unit."""
+    items = bucket(ceil_div(_vectors(work), lanes), ITEMS)
+    if items is None or lanes > block:
+        return None
+    registers = items * (4 * work.inputs + work.vector * work.column_sums)
+    if registers + 16 > min(2**16 // (block * blocks), 255):
+        return None
+    return {
+        "lanes": lanes,
+        "items": items,
+        "block": block,
+        "phase": "resident",
+        "blocks": blocks,
+        "prefetch": prefetch,
+    }
+
+
 def _chunked(lanes: int, items: int, phase: str) -> Config:
     return {"lanes": lanes, "items": items, "block": lanes, "phase": phase}
 
 
 class Rows(RowSolver):
     def obstacle(self, work: Work) -> str | None:
-        if len(work.along) > 1 or set(work.strides(work.along[0])) != {1}:
+        if not work.has_contiguous_rows:
             return "the rows are not contiguous in every operand"
         if work.length < work.vector or not work.count:
             return "there is no row of a vector's length"
         return None
 
     def preference(self, work: Work) -> float:
-        is_short = work.length < (64 if work.op.row_strides else 256)
-        return 4 if _is_ragged(work) and is_short else 6
+        is_short = work.length < (64 if work.formula.rows else 256)
+        return 4 if work.is_ragged and is_short else 6
 
     def guess(self, work: Work, device: Device) -> Config:
         vectors = _vectors(work)
-        if vectors <= 4 and not _is_ragged(work):
+        if work.column_sums and not work.is_ragged:
+            lanes = max(ceil_power_of_two(ceil_div(vectors, 2)), min(ceil_power_of_two(vectors), 4))
+            for each in ((lanes, 512, 2), (512, 512, 1)):
+                if summing := _summing(work, *each, 1):
+                    return summing
+        if vectors <= 4 and not work.is_ragged:
             return _resident(work, ceil_power_of_two(vectors)) or {}
         # Four lanes' vectors fill two sectors, and a ragged row's edges need more lanes.
-        lanes = max(ceil_power_of_two(ceil_div(vectors, 4)), 8 if _is_ragged(work) else 4)
+        lanes = max(ceil_power_of_two(ceil_div(vectors, 4)), 8 if work.is_ragged else 4)
         # Two blocks of 512 on a compute unit overlap their phases, as one of 1024 cannot. A row
         # that takes one pass only gains nothing by staying in registers.
-        buckets = ITEMS if work.op.row_strides else (4, 8)
-        two_passes = work.writes and work.op.sums
+        buckets = ITEMS if work.formula.rows else (4, 8)
+        two_passes = work.outputs and work.formula.sums
         for widest in (512, MAX_LANES) if two_passes else (256,):
             if resident := _resident(work, min(lanes, widest), buckets=buckets):
                 return resident
@@ -68,20 +87,28 @@ class Rows(RowSolver):
     def space(self, work: Work, device: Device) -> Iterable[Config]:
         vectors = _vectors(work)
         for lanes in (2**n for n in range(ceil_power_of_two(vectors).bit_length())):
+            if work.column_sums and not work.is_ragged:
+                shapes = [(128, 4), (256, 2), (256, 3), (256, 4), (512, 1), (512, 2), (1024, 1)]
+                yield from filter(
+                    None, (_summing(work, lanes, *each, p) for each in shapes for p in (0, 1))
+                )
             for block in (128, 256) if lanes < 256 else (lanes,):
                 if resident := _resident(work, lanes, block):
                     yield resident
         for lanes, items in itertools.product((128, 256, 512, 1024), (2, 4, 8)):
             chunks = ceil_div(vectors, lanes * items)
             if chunks > 1 and items * work.inputs <= 8:
-                if chunks <= MAX_CHUNKS or not work.op.sums:
+                if chunks <= MAX_CHUNKS or not work.formula.sums:
                     yield _chunked(lanes, items, "streamed")
-                if work.op.sums and work.count <= 4096:
+                if work.formula.sums and work.count <= 4096:
                     yield _chunked(lanes, items, "split")
 
     def walk(self, work: Work, config: Config) -> Walk:
         lanes, items, block = (int(config[key]) for key in ("lanes", "items", "block"))
-        phases = ({s % work.vector for s in work.strides(dim)} for dim in work.kept)
+        blocks = int(config.get("blocks", 0))
+        skews = (s - dim.strides[work.anchor] for dim in work.kept for s in work.strides(dim))
+        # Wide rows barely feel the test for edges, so one kernel serves both kinds. Columns would.
+        may_share = lanes >= 64 and not (work.formula.rows or work.formula.columns or blocks)
         return Walk(
             "rows",
             {
@@ -89,13 +116,18 @@ class Rows(RowSolver):
                 "LANES": lanes,
                 "ITEMS": items,
                 "VECTOR": work.vector,
-                # Wide rows barely feel the test for edges, so one kernel serves both kinds.
-                "RAGGED": _is_ragged(work) or (lanes >= 64 and not work.op.row_strides),
-                "IN_STEP": all(len(phase) == 1 for phase in phases),
-                "PACKED": work.itemsize == 2 and items * work.inputs > 4,
+                "RAGGED": may_share or work.is_ragged,
+                "IN_STEP": not any(skew % work.vector for skew in skews),
+                "SUMS_COLUMNS": blocks > 0,
+                "PREFETCHES": config.get("prefetch", 0),
+                # Left to itself the compiler may take a few registers more than let two wide
+                # blocks share a unit.
+                "BLOCKS_A_UNIT": blocks or (2 if block == 512 else 0),
+                "PACKED": work.itemsize == 2 and (blocks > 0 or items * work.inputs > 4),
             },
             work.kept,
             tiles=ceil_div(work.count, block // lanes),
             chunks=ceil_div(_vectors(work), lanes * items),
             phase=str(config["phase"]),
+            summing_blocks=blocks,
         )

@@ -1,0 +1,40 @@
+"""The one call cache, and behind it the recordings that make a call for new sizes and scalars."""
+
+import functools
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
+
+from miopy.arrays import guard_of
+from miopy.execution.traces import Traces
+
+Prepared = TypeVar("Prepared")
+Calls = list[tuple[Callable[..., bool], Any]]
+"""What has been prepared, the latest first, each after the test of which arrays it serves."""
+
+_MOST_ALIKE = 32
+
+
+@functools.lru_cache(2048, typed=True)
+def calls(*key: Hashable) -> Calls:
+    """The calls for a key, which says what is to be done and need not tell all arrays apart.
+
+    Callers go through the list themselves, since a frame would cost as much as the look-up.
+    """
+    return []
+
+
+def remember(known: Calls, arrays: Sequence[Any], prepared: Prepared) -> Prepared:
+    known.insert(0, (guard_of(arrays), prepared))
+    del known[_MOST_ALIKE:]
+    return prepared
+
+
+@functools.lru_cache(256)
+def recordings(family: Hashable) -> Traces[Any]:
+    return Traces()
+
+
+def forget_choices() -> None:
+    """Make each problem's next call choose again, by the database and variables as they are."""
+    calls.cache_clear()
+    recordings.cache_clear()

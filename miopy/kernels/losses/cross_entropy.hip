@@ -1,0 +1,141 @@
+// Cross-entropy with class weights w and smoothing e, over C classes with the target t:
+//
+//   loss = -(1 - e) w[t] log p[t] - e / C * sum(w log p),   p = softmax(logits)
+//
+// Macros: BACKWARD, SMOOTHED, LONG_ROWS, and SAVES_ROWS if rows' statistics pass through `saved`.
+#include "losses/targets.hip"
+#include "rowwise/op.hip"
+
+enum { logits_slot, target_slot = first_row_slot, loss_slot };
+
+struct SavedRow {
+  float max, sum, class_weights;
+};
+
+using Logit = INPUTS::Type;
+
+struct CrossEntropy : Defaults {
+  const Logit* logits;
+  Targets targets;
+  i64 class_stride;
+  float kept, spread;  // 1 - e and e / C
+
+  MIOPY_INLINE void prefetch(const Position& at) const {
+    miopy::prefetch(targets.targets + at.of[target_slot]);
+  }
+
+  MIOPY_INLINE SavedRow& saved(const Position& at) const {
+    return reinterpret_cast<SavedRow*>(targets.saved + 1)[at.of[number_slot]];
+  }
+};
+
+#if !BACKWARD
+
+struct Op : CrossEntropy {
+  static constexpr bool shifts = true;
+  // A long row reads its target's logit on its own. A short one would feel that second wait for
+  // memory, and picks the logit up in passing.
+  static constexpr bool picks = !LONG_ROWS;
+  // The sums: exp(x - max); the logit picked up; w; w (max - x).
+  enum { exponentials, picked, class_weights = 1 + picks, shortfalls };
+  struct Row {
+    Label label;
+    Vector<Logit, 1> at_target;
+  };
+
+  MIOPY_INLINE Row begin(const Position& at) const {
+    const Label label = targets.label(targets.targets[at.of[target_slot]]);
+    const bool reads = !picks && label.index >= 0;
+    const i64 offset = reads ? at.of[logits_slot] + label.index * class_stride : 0;
+    return {label, load_or<1>(logits + offset, reads, 0)};
+  }
+
+  MIOPY_INLINE void add(Statistics& s, const Row& row, const Element& element) const {
+    const int index = element.index;
+    const float x = element.in[0];
+    s.sum[exponentials] += fast_exp(x - s.max);
+    if (picks && index == row.label.index) s.sum[picked % SUMS] = x;
+    if (SMOOTHED && targets.is_class(index)) {
+      const float weight = targets.class_weight(index);
+      s.sum[class_weights % SUMS] += weight;
+      s.sum[shortfalls % SUMS] += weight * (s.max - x);
+    }
+  }
+
+  MIOPY_INLINE void rebase(Statistics& s, float max) const {
+    s.sum[exponentials] *= fast_exp(s.max - max);
+    if (SMOOTHED && s.sum[class_weights % SUMS] != 0)
+      s.sum[shortfalls % SUMS] += s.sum[class_weights % SUMS] * (max - s.max);
+  }
+
+  MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position& at, bool leads,
+                           Totals& totals) const {
+    if (!leads) return;
+    const float log_sum = fast_log(s.sum[exponentials]);
+    const float weights = SMOOTHED ? s.sum[class_weights % SUMS] : 0;
+    const float logit = picks ? s.sum[picked % SUMS] : row.at_target[0];
+    float loss = kept * row.label.weight * (s.max - logit + log_sum);
+    if (SMOOTHED) loss += spread * (s.sum[shortfalls % SUMS] + weights * log_sum);
+    targets.record(row.label, loss, at.of[loss_slot], totals);
+    targets.report(row.label, at.of[target_slot]);
+    if (SAVES_ROWS) saved(at) = {s.max, s.sum[exponentials], weights};
+  }
+
+  MIOPY_INLINE void conclude(const Totals& totals) const { targets.conclude(totals); }
+};
+
+#else
+
+struct Op : CrossEntropy {
+  static constexpr bool shifts = !SAVES_ROWS;
+  // The sums, unless they were saved: exp(x - max); w.
+  struct Row {
+    Label label;
+    float upstream;
+    SavedRow statistics;
+    float at_target, per_exponential;
+  };
+
+  MIOPY_INLINE Row begin(const Position& at) const {
+    return {targets.label(targets.targets[at.of[target_slot]]), targets.upstream(at.of[loss_slot]),
+            SAVES_ROWS ? saved(at) : SavedRow()};
+  }
+
+  // Exponentials are 2^20 times too large, and so is their sum. That costs nothing, and keeps those
+  // from flushing to zero that a loss scale would bring back into range.
+  static constexpr int headroom = 20;
+
+  MIOPY_INLINE float prepare(const Row& row, float max, float x) const {
+    return fast_exp2(fmaf(x - (SAVES_ROWS ? row.statistics.max : max), log2_e, headroom));
+  }
+
+  MIOPY_INLINE void add(Statistics& s, const Row&, const Element& x) const {
+    s.sum[0] += x.in[0];
+    if (SUMS == 2 && targets.is_class(x.index)) s.sum[SUMS / 2] += targets.class_weight(x.index);
+  }
+
+  MIOPY_INLINE void rebase(Statistics& s, float max) const { s.sum[0] *= fast_exp(s.max - max); }
+
+  MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position& at, bool leads,
+                           Totals&) const {
+    if (!SAVES_ROWS) row.statistics = {s.max, s.sum[0], s.sum[SUMS / 2]};
+    if (SAVES_ROWS) row.statistics.sum *= 1 << headroom;
+    const float at_target = kept * row.label.weight;
+    const float mass = SMOOTHED ? at_target + spread * row.statistics.class_weights : at_target;
+    row.at_target = at_target * row.upstream;
+    row.per_exponential = row.label.mask(mass * row.upstream * fast_reciprocal(row.statistics.sum));
+    if (leads) targets.report(row.label, at.of[target_slot]);
+  }
+
+  // The upstream gradient, which may carry a loss scale, is applied before the one rounding.
+  MIOPY_INLINE Values<1> result(const Row& row, const Element& x) const {
+    const int index = x.index;
+    float gradient = x.in[0] * row.per_exponential;
+    if (index == row.label.index) gradient -= row.at_target;
+    if (SMOOTHED && targets.is_class(index))
+      gradient -= spread * row.upstream * targets.class_weight(index);
+    return {row.label.index == Label::ignored ? 0 : gradient};  // whatever such a row holds
+  }
+};
+
+#endif

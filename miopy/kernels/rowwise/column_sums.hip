@@ -1,0 +1,41 @@
+// The last step of column sums: adds up the parts' sums, always in the same order. A block takes
+// WIDTH neighbouring columns, and the threads below one another share a column's parts.
+#include "rowwise/fragment.hip"
+
+constexpr int members = BLOCK / WIDTH;
+
+extern "C" __global__ void __launch_bounds__(BLOCK)
+    rowwise_column_sums(const Tensors tensors, const Op, const Geometry geometry, const i64 parts) {
+  await_stream();
+  constexpr int in_flight = 8;
+  __shared__ float shared[BLOCK];
+  const int member = threadIdx.x / WIDTH;
+
+  for (i64 tile = blockIdx.x; tile < geometry.tiles; tile += gridDim.x) {
+    const i64 own = tile * WIDTH + threadIdx.x % WIDTH, column = least(own, geometry.length - 1);
+    ColumnSums::each([&](auto sum) {
+      float total = 0, lost = 0;
+      MIOPY_NO_UNROLL
+      for (i64 next = member; next < parts; next += in_flight * members) {
+        float step = 0;
+        MIOPY_UNROLL
+        for (int i = 0; i < in_flight; ++i) {
+          const i64 part = next + i * members;
+          const float term = partial_sums(tensors, geometry, sum, least(part, parts - 1))[column];
+          step += part < parts ? term : 0;
+        }
+        lost += rounding_of_sum(total, step);
+        total += step;
+      }
+      shared[threadIdx.x] = lost == lost ? total + lost : total;
+      MIOPY_UNROLL
+      for (int half = members / 2; half; half /= 2) {
+        __syncthreads();
+        if (member < half) shared[threadIdx.x] += shared[threadIdx.x + half * WIDTH];
+      }
+      const float result[] = {shared[threadIdx.x]};
+      if (member == 0 && own == column)
+        store<true>(tensors[sum] + geometry.along(column).of[sum.slot], result);
+    });
+  }
+}

@@ -1,0 +1,148 @@
+// A launch's tensors, and the pieces of them that a thread holds in registers.
+//
+// Macros: PHASE; the KEPT_RANK and ALONG_RANK of the indexers; and PACKED, to keep 16-bit elements
+// packed between passes.
+#pragma once
+#include "early_launch.hip"
+#include "rowwise/op.hip"
+
+enum class Phase {
+  resident,  // the rows are one chunk, which is read once
+  streamed,  // one pass to reduce, and another to write
+  partial,   // reduces one split of the rows into the workspace
+  merge,     // merges the splits' statistics into the first split's
+  apply,     // takes those, and writes one split
+};
+constexpr Phase phase = Phase::PHASE;
+
+#ifndef PACKED
+#define PACKED 0
+#endif
+// Whether the first input is kept as floats, so that what Op::prepare makes of it is made only
+// once.
+constexpr bool keeps_floats = phase == Phase::resident && Op::shifts && !PACKED;
+
+constexpr int padding_index = -(1 << 30);
+MIOPY_INLINE float padding() { return Op::shifts ? -infinity() : 0; }
+
+struct Tensors {
+  void* pointers[tensor_slots];
+  float* workspace;
+  u32* counter;
+
+  template <class Tensor>
+  MIOPY_INLINE typename Tensor::Type* operator[](Tensor) const {
+    return static_cast<typename Tensor::Type*>(pointers[Tensor::slot]);
+  }
+};
+
+// Where each of these starts in the workspace, in floats.
+struct Regions {
+  i64 totals, statistics, rows, column_sums;
+};
+
+struct Geometry {
+  i64 count;  // of rows, or of groups of them where a thread holds several
+  i64 length, tiles;
+  i64 chunks, split_chunks, splits;
+  Regions regions;
+  Indexer<i64, KEPT_RANK, slots> kept;
+  Indexer<i64, ALONG_RANK, tensor_slots> along;
+};
+
+// Fills in the columns at the element's index, whatever their strides.
+MIOPY_INLINE void fetch_columns(Element& x, const Tensors& tensors, const Geometry& geometry) {
+  Columns::each([&](auto column) {
+    const bool exists = u32(x.index) < u32(geometry.length);
+    const i64 offset = geometry.along(exists ? x.index : 0).of[column.slot];
+    x.column[column.index] = load_or<1>(tensors[column] + offset, exists, 0)[0];
+  });
+}
+
+template <int N, class Tensor>
+struct VectorOf {
+  Vector<typename Tensor::Type, N> vector = {};
+};
+
+// N consecutive elements of each tensor of a list.
+template <int N, class Listed>
+struct Vectors;
+template <int N, class... Listed>
+struct Vectors<N, List<Listed...>> : VectorOf<N, Listed>... {
+  template <class Tensor>
+  MIOPY_INLINE auto& operator[](Tensor) {
+    return static_cast<VectorOf<N, Tensor>&>(*this).vector;
+  }
+};
+
+template <int N>
+struct Fragment {
+  Vectors<N, Inputs> inputs;
+  float floats[N];
+
+  // From a row that is contiguous, and starts at `start(tensor)`.
+  template <bool FIRST_ALIGNED, bool OTHERS_ALIGNED, class Start>
+  MIOPY_INLINE void load(Start start, i64 index, bool valid) {
+    Inputs::each([&](auto input) {
+      constexpr bool aligned = decltype(input)::index ? OTHERS_ALIGNED : FIRST_ALIGNED;
+      inputs[input] = load_or<N, aligned>(start(input) + index, valid, padding(), start(input));
+    });
+  }
+
+  // The j-th, for a pass that is or is not the first. Its columns are left to the caller.
+  MIOPY_INLINE Element element(int j, int index, bool is_first = false) {
+    Element x = {index};
+    Inputs::each([&](auto input) { x.in[input.index] = inputs[input][j]; });
+    if (keeps_floats && !is_first) x.in[0] = floats[j];
+    return x;
+  }
+
+  template <class Visit>
+  MIOPY_INLINE void visit(int j, int row, Element x, Visit visit) {
+    visit(row, x);
+    if (keeps_floats) floats[j] = x.in[0];
+  }
+
+  // Keeps the elements packed between passes, where as floats they would spill.
+  MIOPY_INLINE void stay_packed() {
+    Inputs::each([&](auto input) {
+      MIOPY_UNROLL
+      for (u32& word : inputs[input].words) hide(word);
+    });
+  }
+};
+
+using Results = decltype(static_cast<Op*>(nullptr)->result(Op::Row(), Element()));
+
+// Writes N consecutive elements' results, to `where(output)` in each output.
+template <bool FIRST_ALIGNED, bool OTHERS_ALIGNED, int N, class Where>
+MIOPY_INLINE void store_results(const Op& op, const Results (&results)[N], Where where) {
+  Outputs::each([&](auto output) {
+    constexpr bool aligned =
+        decltype(output)::slot == Inputs::size ? FIRST_ALIGNED : OTHERS_ALIGNED;
+    auto* p = where(output);
+    float y[N];
+    MIOPY_UNROLL
+    for (int j = 0; j < N; ++j) y[j] = results[j].of[output.index];
+    if constexpr (Op::blends) {
+      const auto old = load<N, aligned>(p);
+      MIOPY_UNROLL
+      for (int j = 0; j < N; ++j) y[j] = op.blend(y[j], old[j]);
+    }
+    store<aligned>(p, y);
+  });
+}
+
+// What a row's finish has left, for a later launch that sums the columns.
+MIOPY_INLINE Op::Row& kept_row(const Tensors& tensors, const Geometry& geometry, i64 number) {
+  static_assert(!ColumnSums::size || (sizeof(Op::Row) == 4 * ROW_FLOATS && !Op::shifts));
+  return reinterpret_cast<Op::Row*>(tensors.workspace + geometry.regions.rows)[number];
+}
+
+// One part's sums of the terms of `sum`, a float for each column.
+template <class Sum>
+MIOPY_INLINE float* partial_sums(const Tensors& tensors, const Geometry& geometry, Sum, i64 part) {
+  const int which = Sum::slot - (tensor_slots - ColumnSums::size);
+  return tensors.workspace + geometry.regions.column_sums +
+         (part * ColumnSums::size + which) * geometry.length;
+}

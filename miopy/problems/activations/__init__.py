@@ -1,0 +1,1 @@
+"""One file for each activation, and for each family of them."""

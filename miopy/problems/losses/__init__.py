@@ -1,0 +1,1 @@
+"""One file for each loss, and for each family of them."""

@@ -1,0 +1,48 @@
+"""The margin ranking loss."""
+
+import numpy as np
+from pydantic import Field
+
+from miopy.accuracy import TERM_TOLERANCE, Answer
+from miopy.dtypes import Array
+from miopy.problems.losses.loss import FORMULAS
+from miopy.problems.losses.pointwise_loss import SignLoss, rectified
+from miopy.problems.tensor import TensorDescriptor
+
+
+class MarginRankingLoss(SignLoss):
+    """max(0, margin - target * (input1 - input2))."""
+
+    op = "margin_ranking_loss"
+    formula = FORMULAS / "margin_ranking.hip"
+    differentiable = ("input1", "input2", "target")
+    call_signature = "input1, input2, target, margin, *, reduction"
+
+    input1: TensorDescriptor
+    input2: TensorDescriptor
+    target: TensorDescriptor
+    margin: float = Field(0.0, description="The lead from which a pair costs nothing.")
+
+    def check(self) -> None:
+        ranks = {name: len(tensor.shape) for name, tensor in self.arguments.items()}
+        if len(set(ranks.values())) > 1:
+            raise ValueError(f"expected operands of one rank, got the ranks {ranks}")
+        super().check()
+
+    @staticmethod
+    def value(input1: Array, input2: Array, target: Array, margin: float) -> Answer:
+        lead = target * (input1 - input2)
+        return Answer(rectified(margin - lead), abs(margin) + np.abs(lead))
+
+    @staticmethod
+    def derivatives(input1: Array, input2: Array, target: Array, margin: float) -> list[Answer]:
+        gap = margin - target * (input1 - input2)
+        # Within rounding of the kink, though not on it, float32 may land on either side.
+        unsure = (gap != 0) & (np.abs(gap) < TERM_TOLERANCE * abs(margin))
+        return [
+            Answer(
+                np.where(gap >= 0, slope, 0.0),
+                np.where(unsure, np.abs(slope) / TERM_TOLERANCE, 0.0),
+            )
+            for slope in (-target, target, input2 - input1)
+        ]

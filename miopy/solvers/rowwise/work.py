@@ -1,0 +1,129 @@
+"""The geometry of a problem's rows, and how one kernel takes them."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, cast
+
+from miopy.dtypes import element_type
+from miopy.layout import Layout, dense_strides
+from miopy.plan import VECTOR_BYTES, Argument
+from miopy.problems import Problem
+from miopy.problems.problem import once_for_each_problem
+from miopy.problems.rowwise import RowFormula, RowwiseOperator
+from miopy.solvers.indexing import Dim, count, dims_of, merged
+
+MAX_CHUNKS = 64
+"""A thread merges at most so many chunks in a row, which bounds the rounding error."""
+
+
+class Work:
+    """A problem's rows: `count` of them along the dims `kept`, each `length` along `along`.
+
+    A dim's strides are by slot, as in rowwise/op.hip.
+    """
+
+    def __init__(self, problem: Problem, formula: RowFormula) -> None:
+        self.formula = formula
+        operands, results = problem.operands, [*formula.outputs, *formula.column_sums]
+        outputs = [name for name in formula.outputs if name in operands]
+        column_sums = [name for name in formula.column_sums if name in operands]
+        self.tensors = [*formula.inputs, *outputs, *formula.columns, *column_sums]
+        self.lists = {
+            macro: ", ".join(
+                f"Operand<{self.tensors.index(name)}, {element_type(operands[name].dtype)}, "
+                f"{numbered.index(name)}>"
+                for name in names
+            )
+            for macro, names, numbered in (
+                ("INPUTS", formula.inputs, formula.inputs),
+                ("OUTPUTS", outputs, results),
+                ("COLUMNS", formula.columns, formula.columns),
+                ("COLUMN_SUMS", column_sums, results),
+            )
+        }
+        self.inputs, self.outputs = len(formula.inputs), len(outputs)
+        self.column_sums = len(column_sums)
+        self.blends = problem.operator.updates_result
+        self.anchor = self.inputs if outputs else 0
+        """The slot whose order is walked."""
+
+        layouts = [operands[name].layout for name in self.tensors]
+        self.itemsizes = [layout.itemsize for layout in layouts[: self.inputs + self.outputs]]
+        self.itemsize = max(self.itemsizes)
+        self.vector = VECTOR_BYTES // self.itemsize
+        shape, whole = layouts[self.anchor].shape, len(self.itemsizes)
+        strides = [layout.strides for layout in layouts[:whole]]
+        strides += [_spread(layout, shape, formula.dims) for layout in layouts[whole:]]
+        dims = dims_of(shape, strides)
+
+        others = [dim for dim in range(len(shape)) if dim not in formula.dims]
+        sizes = tuple(shape[dim] for dim in others)
+        order = formula.row_order
+        if order is None:
+            order = [others.index(dim) for dim in layouts[self.anchor].order if dim in others]
+        by_row = [operands[name].layout.broadcast_to(sizes).strides for name in formula.rows]
+        of_rows = dims_of(sizes, [dense_strides(sizes, order), *by_row])
+        kept = [
+            Dim(row.size, dims[dim].strides + row.strides)
+            for dim, row in zip(others, of_rows, strict=True)
+        ]
+        self.kept = merged(kept, len(layouts) + 1 + len(by_row), self.anchor)
+        self.along = merged((dims[dim] for dim in formula.dims), len(layouts), self.anchor)
+        flat = merged(dims_of(shape, strides[:whole]), whole, self.anchor)
+        self.is_dense = len(flat) == len(self.along) == 1 and self.is_contiguous(flat[0])
+        self.width = self.along[0].strides[self.anchor]
+        """A row's stride, which in dense tensors is the number of rows that interleave."""
+        self.count, self.length = count(self.kept), count(self.along)
+
+    def strides(self, dim: Dim) -> tuple[int, ...]:
+        """A dim's strides in the inputs and outputs."""
+        return dim.strides[: len(self.itemsizes)]
+
+    def is_contiguous(self, dim: Dim) -> bool:
+        return all(stride == 1 for stride in self.strides(dim))
+
+    @property
+    def has_contiguous_rows(self) -> bool:
+        """In the columns too. Their sums are written by a launch of its own."""
+        read = self.along[0].strides[: len(self.tensors) - self.column_sums]
+        return len(self.along) == 1 and all(stride == 1 for stride in read)
+
+    @property
+    def is_ragged(self) -> bool:
+        """Whether a contiguous row may begin or end inside a vector."""
+        starts = [stride for dim in self.kept for stride in self.strides(dim)]
+        return any(n % self.vector for n in (self.length, *starts))
+
+    def phase(self, chunks: int, tiles: int, threads: int) -> str:
+        """How to take rows of several chunks. No figure of the device may decide that."""
+        fills_device = chunks <= MAX_CHUNKS and tiles * threads >= 2**17
+        return "streamed" if not self.formula.sums or fills_device or chunks <= 4 else "split"
+
+
+def _spread(columns: Layout, shape: tuple[int, ...], dims: tuple[int, ...]) -> tuple[int, ...]:
+    """The strides, in all the dims of the rows, of an operand that has only those along a row."""
+    own = dict(zip(dims, columns.strides, strict=True))
+    return tuple(own.get(dim, 0) for dim in range(len(shape)))
+
+
+@once_for_each_problem
+def work_of(problem: Problem) -> Work | None:
+    formula = cast(RowwiseOperator, problem.operator).row_formula(problem)
+    return Work(problem, formula) if formula else None
+
+
+class Walk(NamedTuple):
+    """How one kernel takes the rows."""
+
+    name: str
+    defines: Mapping[str, int | str]
+    kept: Sequence[Dim]
+    tiles: int
+    chunks: int = 1
+    phase: str = "resident"
+    arguments: Sequence[Argument] = ()
+    summing_blocks: int = 0
+    """If the kernel sums the columns' terms in passing: how many of its blocks a unit holds."""
+
+    @property
+    def block(self) -> int:
+        return int(self.defines["BLOCK"])

@@ -1,0 +1,101 @@
+"""What a problem's tuning records are keyed by, and which folders hold them."""
+
+import functools
+import json
+import os
+import time
+from contextlib import suppress
+from typing import Any
+
+from miopy import symbolic
+from miopy.problems import Problem
+from miopy.problems.declaration import parameter_names
+from miopy.runtime.source import digest
+
+Key = dict[str, Any]
+
+_NO_BEARING_ON_SPEED = ("output_dtype", "ignore_index")
+_SETTLED_NS = 2 * 10**9
+"""A folder that changed more lately might change again within one tick of its clock."""
+
+
+def keys_of(problem: Problem) -> list[Key]:
+    """The key to store under, and then each other that this problem's records may have.
+
+    A key is the problem without what does not bear on speed, with its default layouts filled in. It
+    has the plainest spelling, and no parameter that is at its default. Release 0.1.0 kept the
+    spelling that it was given, and all parameters that the operator then had.
+    """
+    operator = problem.operator
+    fields = type(operator).model_fields
+    values = {
+        name: value
+        for name in parameter_names(type(operator))
+        if not isinstance(value := getattr(operator, name), float)
+        and name not in _NO_BEARING_ON_SPEED
+    }
+    plain = {name for name, value in values.items() if not symbolic.holds_symbols(value)}
+    dumped = values | operator.__pydantic_serializer__.to_python(
+        operator, mode="json", include=plain
+    )
+    defaults = {name: fields[name].get_default(call_default_factory=True) for name in values}
+    given = {name: dumped[name] for name in values if dumped[name] is not None}
+    usual = [name for name in given if values[name] == defaults[name]]
+    unset = {name: None for name in values if name not in given and defaults[name] is not None}
+    layouts = {
+        side: {name: [list(t.shape), list(t.strides), t.dtype] for name, t in operands.items()}
+        for side, operands in (("inputs", problem.inputs), ("outputs", problem.outputs))
+    }
+    return [
+        {"op": operator.stored_name}
+        | {n: v for n, v in (given | spelling).items() if v is not None and n not in usual[kept:]}
+        | ({} if kept else unset)
+        | layouts
+        for spelling in operator.spellings()
+        for kept in range(len(usual) + 1)
+    ]
+
+
+def text_of(key: Key) -> str:
+    return json.dumps(key, sort_keys=True, default=symbolic.pinned)
+
+
+def folder_name(key: Key, device: str) -> str:
+    return digest(text_of(key), device)
+
+
+def existing_folders(root: str, keys: list[Key], device: str) -> list[str]:
+    """Those in the database at `root`. A recording looks again at each replay, in one step."""
+    numbers: list[Any] = []
+
+    def template(key: Key) -> str:
+        def place(symbol: Any) -> str:
+            numbers.append(symbol)
+            return f"\0{len(numbers) - 1}\0"
+
+        text = json.dumps(key, sort_keys=True, default=place).replace("{", "{{").replace("}", "}}")
+        return text.replace('"\\u0000', "{").replace('\\u0000"', "}") if numbers else text
+
+    templates = tuple(map(template, keys))
+    found = symbolic.pinned(symbolic.call(_stamps, root, device, templates, numbers))
+    return [name for name, _ in found]
+
+
+def _stamps(
+    root: str, device: str, templates: tuple[str, ...], numbers: list[Any]
+) -> tuple[tuple[str, int], ...]:
+    """Each folder that there is, and when it last changed."""
+    stamps = []
+    with suppress(OSError):
+        changed = os.stat(root).st_mtime_ns  # noqa: PTH116 (Path would double the cost)
+        is_settled = time.time_ns() - changed > _SETTLED_NS
+        if listed := (_listing if is_settled else _listing.__wrapped__)(root, changed):
+            for template in templates:
+                if (name := digest(template.format(*numbers), device)) in listed:
+                    stamps.append((name, os.stat(f"{root}/{name}").st_mtime_ns))  # noqa: PTH116
+    return tuple(stamps)
+
+
+@functools.lru_cache(4)
+def _listing(root: str, changed: int) -> frozenset[str]:
+    return frozenset(os.listdir(root))  # noqa: PTH208 (only the names are wanted)

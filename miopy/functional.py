@@ -107,7 +107,8 @@ def function(operator: type[Operator]) -> Callable[..., Any]:
         "_run": _runner(operator, parameters),
         "_dtype_name": lambda dtype: None if dtype is None else dtypes.name_of(dtype),
     }
-    exec("\n ".join([f"def made({', '.join(head)}):", *body]), namespace)
+    source = "\n ".join([f"def made({', '.join(head)}):", *body])
+    exec(compile(source, f"{__file__}:{operator.op}", "exec"), namespace)
     made: Callable[..., Any] = namespace["made"]
     made.__name__, made.__qualname__, made.__doc__ = operator.op, operator.op, operator.__doc__
     return made

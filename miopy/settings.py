@@ -3,6 +3,7 @@
 A variable is read when a problem is first prepared, never on a repeated call.
 """
 
+import ctypes
 import logging
 import os
 import sys
@@ -25,6 +26,8 @@ _PER_CALL = [
         *("LOG_COMMANDS", "LOG_LEVEL", "CHECK_NUMERICS"),
     )
 ]
+_getenv = ctypes.PyDLL(None).getenv  # os.environ takes ten times as long over an unset one
+_getenv.restype = ctypes.c_char_p
 _warned: dict[Hashable, object] = {}
 
 
@@ -35,7 +38,7 @@ def text(name: str) -> str | None:
 
 def snapshot() -> tuple[bytes | None, ...]:
     """The variables that bear on how a call is prepared."""
-    return tuple(map(os.environb.get, _PER_CALL))
+    return tuple(map(_getenv, _PER_CALL))
 
 
 def flag(name: str, default: bool = False) -> bool:

@@ -110,6 +110,9 @@ class Symbol:
     def __bool__(self) -> bool:
         return not pinned(_derive("not {}", not self._value, self))
 
+    def __neg__(self) -> Any:
+        return _derive("-{}", -self._value, self)
+
     def bit_length(self) -> Any:
         return _derive("{}.bit_length()", self._value.bit_length(), self)
 
@@ -223,7 +226,7 @@ def _define_operators() -> None:
             setattr(Symbol, f"__{name}__", _binary(sign, function, False, guards))
             if not guards:
                 setattr(Symbol, f"__r{name}__", _binary(sign, function, True, guards))
-    for unary in (abs, operator.neg, operator.pos, operator.invert, round, math.ceil, math.floor):
+    for unary in (abs, operator.pos, operator.invert, round, math.ceil, math.floor):
         setattr(Symbol, f"__{unary.__name__}__", lambda *given, f=unary: call(f, *given))
     for needs_value in (int, float, hash, repr, str, format, operator.index, math.trunc):
         setattr(Symbol, f"__{needs_value.__name__}__", _pinning(needs_value))

@@ -35,7 +35,7 @@ class CuPy(Library):
             held[memory.ptr] = memory
             return int(memory.ptr)
 
-        return StreamAllocator(allocate, held.pop, serves_capture=lambda: False)
+        return StreamAllocator(allocate, held.pop)
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         cupy, device, span = self._cupy, like.device.id, layout.span

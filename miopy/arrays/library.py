@@ -1,5 +1,6 @@
 """What miopy needs to know of an array library."""
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from types import SimpleNamespace
@@ -50,8 +51,6 @@ class StreamAllocator(NamedTuple):
     allocate: Callable[[int, int], int]
     """The address of so many bytes, for use on the library's current stream, which is given."""
     free: Callable[[int], object]
-    serves_capture: Callable[[], bool]
-    """Whether the graph that is being captured would keep what is allocated now."""
 
 
 Hook = Callable[[Mapping[str, Any]], None]
@@ -98,6 +97,7 @@ class Library(ABC):
         return None
 
 
+@functools.cache
 def checked_dtype(dtype: object) -> str:
     name = dtypes.name_of(dtype)
     if name not in dtypes.ITEMSIZES:

@@ -1,8 +1,8 @@
 """PyTorch tensors."""
 
+import functools
 import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any
 
 from miopy.arrays.library import (
@@ -32,6 +32,14 @@ class Torch(Library):
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self.pointer = torch.Tensor.data_ptr  # type: ignore[method-assign]  # saves a frame
+        self._place = functools.cache(self._place_of)
+
+    def _place_of(self, device: Any) -> Place:
+        if device.type == "cuda":  # ROCm builds call their devices so too
+            return Place("hip" if self._torch.version.hip else "cuda", device.index)
+        if device.type != "cpu":
+            raise OperandError(f"expected a tensor on the CPU or a GPU, got one on {device}")
+        return HOST
 
     def view(self, array: Any) -> View:
         if array.layout != self._torch.strided or array.is_nested:
@@ -40,13 +48,7 @@ class Torch(Library):
             raise OperandError(_UNTRACEABLE.format("torch.jit.trace"))
         if array.is_neg():
             raise OperandError("expected a plain tensor, got a negated view: call resolve_neg()")
-        if array.is_cuda:
-            # ROCm builds call their devices "cuda" too.
-            place = Place("hip" if self._torch.version.hip else "cuda", array.device.index)
-        elif array.is_cpu:
-            place = HOST
-        else:
-            raise OperandError(f"expected a tensor on the CPU or a GPU, got one on {array.device}")
+        place = self._place(array.device)
         layout = Layout(tuple(array.shape), array.stride(), checked_dtype(array.dtype))
         try:
             return View(array.data_ptr(), layout, place, True, array.requires_grad)
@@ -110,28 +112,19 @@ class Torch(Library):
 
     def stream(self, place: Place) -> Callable[[], int]:
         # torch.cuda.current_stream() alone costs as much as a launch.
-        return partial(self._torch._C._cuda_getCurrentRawStream, place.device)
+        return functools.partial(self._torch._C._cuda_getCurrentRawStream, place.device)
 
     def stream_allocator(self) -> StreamAllocator:
         core = self._torch._C
-
-        def serves_capture() -> bool:
-            try:
-                core._CUDAGraph.get_currently_capturing_graph()
-            except RuntimeError:  # some other library's capture
-                return False
-            return True
-
         return StreamAllocator(
             core._cuda_cudaCachingAllocator_raw_alloc,
             core._cuda_cudaCachingAllocator_raw_delete,
-            serves_capture,
         )
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
-        if any(stride < 0 for stride in layout.strides):
+        if min(layout.strides, default=0) < 0:
             raise OperandError(f"PyTorch has no negative strides, so it cannot hold {layout}")
-        return partial(
+        return functools.partial(
             self._torch.empty_strided,
             layout.shape,
             layout.strides,

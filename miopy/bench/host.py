@@ -4,7 +4,6 @@ import inspect
 import random
 import statistics
 import time
-import timeit
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
@@ -26,7 +25,7 @@ from miopy.torch import functional, handover
 
 Ways = dict[str, Callable[[], Any]]
 _ROUNDS = 21
-_NEW_CALLS = 300
+_NEW_CALLS = 200
 
 
 def _direct(case: cases.Benchmark, handle: Handle, given: tensors.TensorSet) -> Ways:
@@ -41,7 +40,7 @@ def _direct(case: cases.Benchmark, handle: Handle, given: tensors.TensorSet) -> 
     invoker = solution._invoker(handle._context)
     stream = LIBRARIES[type(like)].stream(handle._context.place) if like.is_cuda else int
     invoker([(inputs | outputs)[name].data_ptr() for name in problem.operands], stream())
-    ((*_, launch),) = invoker.prepare()
+    ((launch, *_),) = invoker.prepare()
     return {
         "miopy bare launch": lambda: launch(stream()),
         "miopy Solution.execute": partial(solution.execute, **inputs, **outputs),
@@ -112,6 +111,12 @@ def host_times(op: str, handle: Handle, device: torch.device) -> dict[str, Timin
     return _race(ways, handle) | untimed
 
 
+def _seconds(call: Callable[[], Any]) -> float:
+    start = time.perf_counter()
+    call()
+    return time.perf_counter() - start
+
+
 def _call_of(problem: Operator, given: tensors.TensorSet) -> partial[Any]:
     """On the start of each of `given`, which are at least as large."""
     function = miopy.functional.function(type(problem))
@@ -154,7 +159,7 @@ def new_shape_times(op: str, handle: Handle, device: torch.device) -> dict[str, 
             forget_choices()
             for call in calls[:count]:
                 call()
-            spans = [timeit.timeit(call, number=1) for call in calls[count:]]
+            spans = list(map(_seconds, calls[count:]))
             handle.synchronize()
             last = calls[-1]
             arrays = {name: last.keywords[name] for name in usual.arguments}

@@ -32,7 +32,8 @@ class Wide(NDArrayOperatorsMixin):
         raise TypeError("a device array cannot become a NumPy array")
 
     def _call(self, name: str, arguments: Any, options: Any) -> "Wide":
-        unwrapped = (each.tensor if isinstance(each, Wide) else each for each in arguments)
+        plain = (each.item() if isinstance(each, np.generic) else each for each in arguments)
+        unwrapped = (each.tensor if isinstance(each, Wide) else each for each in plain)
         with self.tensor.device:
             return Wide(getattr(torch._numpy, name)(*unwrapped, **options).tensor)
 

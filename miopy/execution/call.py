@@ -121,8 +121,9 @@ class Call:
         if binding.logs_commands:
             log_command(problem())
         layouts, launches, workspace_bytes, self._hazards, self.warning = sizes
-        self.layouts = dict(zip(binding.names, layouts, strict=True))
-        operands = dict(zip(binding.operands, layouts, strict=False))
+        self.layouts = operands = dict(zip(binding.names, layouts, strict=True))
+        if WORKSPACE in operands:
+            operands = dict(zip(binding.operands, layouts, strict=False))
         ordering, program = binding.ordering, binding.program
         self.invoker = Invoker(program, operands, launches, workspace_bytes, ordering.allocator)
         self.stream = ordering.stream

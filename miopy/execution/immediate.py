@@ -39,5 +39,6 @@ def execute(
             return call(arrays)  # type: ignore[no-any-return]
     if (given := without_none(arrays)) is not arrays:
         return execute(problem, handle=handle, solver=solver, **given)
+    registry.expect_problem(problem)
     call = planning.bind(planning.as_given, problem, arrays, handle, solver)
     return cache.remember(calls, [*arrays.values()], call.__call__)(arrays)

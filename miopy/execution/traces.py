@@ -105,9 +105,15 @@ class Traces(Generic[Result]):
 
         guards = {name: value for name, value in recording.guards.items() if name not in known}
         for name, value in guards.items():
-            define(name)
-            holds = name if value is True else f"{name} == {variables.constant(value)}"
-            lines.append(f" if not {holds}: return ({name!r}, {name}), None")
+            if isinstance(value, bool):  # nearly all are, and need no variable
+                text, needed = variables.expressions[name]
+                for each in needed:
+                    define(each)
+                test, met = f"{'not ' * value}({text})", str(not value)
+            else:
+                define(name)
+                test, met = f"{name} != {variables.constant(value)}", name
+            lines.append(f" if {test}: return ({name!r}, {met}), None")
         reads: list[str] = []
         returned = recording.spell(result, reads)
         for name in reads:

@@ -3,14 +3,18 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from miopy.plan import Device
 from miopy.runtime.arguments import PackedLaunch
 from miopy.runtime.source import Source
 
-Launcher = Callable[[int], None]
-"""Launches a kernel on a stream, with the arguments that its buffer holds at that moment."""
+
+class Launcher(NamedTuple):
+    configure: Callable[[PackedLaunch], None]
+    """Takes a launch's grid, block and shared memory."""
+    submit: Callable[[int], None]
+    """Launches so on a stream, with the arguments that its buffer holds at that moment."""
 
 
 class Compiler(ABC):
@@ -57,8 +61,8 @@ class Driver(ABC):
         """Let a function have all the dynamic shared memory that `limit` leaves it: so much."""
 
     @abstractmethod
-    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
-        """`arguments` is a ctypes buffer that holds the launch's, and will hold its pointers."""
+    def launcher(self, function: Any, arguments: Any) -> Launcher:
+        """`arguments` is the ctypes buffer that will hold the kernel's parameters."""
 
     @abstractmethod
     def allocate(self, size: int) -> int: ...

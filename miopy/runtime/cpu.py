@@ -154,13 +154,16 @@ class Emulator(Driver):
     def allow_shared(self, function: Any, limit: int) -> int:
         return limit - _static_shared_bytes(function[2])
 
-    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
+    def launcher(self, function: Any, arguments: Any) -> Launcher:
         library, entry, _ = function
-        geometry = *launch.grid, launch.block, launch.shared_bytes
+        geometry: list[int] = []
         if (expected := library.emulator_parameter_bytes()) != len(arguments):
             raise BackendError(
                 f"{entry}: expected {expected} bytes of arguments, got {len(arguments)}"
             )
+
+        def configure(launch: PackedLaunch) -> None:
+            geometry[:] = *launch.grid, launch.block, launch.shared_bytes
 
         def submit(stream: int) -> None:
             order = (self.order + _turn.get()) % len(_ORDERS)
@@ -169,7 +172,7 @@ class Emulator(Driver):
             if failure:
                 raise BackendError(f"{entry}: {failure.decode()}")
 
-        return submit
+        return Launcher(configure, submit)
 
     @contextlib.contextmanager
     def reordered(self, turn: int) -> Iterator[None]:

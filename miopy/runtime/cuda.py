@@ -15,11 +15,8 @@ from miopy.runtime.backend import Launcher
 from miopy.runtime.gpu import GpuDriver
 from miopy.runtime.rtc import RuntimeCompiler
 
-
-@functools.cache
-def _awaits_stream(code: bytes) -> bool:
-    """Whether it has the symbol that kernels/early_launch.hip leaves."""
-    return b"miopy_awaits_stream" in code
+_AWAITS_STREAM = b"miopy_awaits_stream"
+"""A symbol that kernels/early_launch.hip leaves in the code."""
 
 
 class CudaCompiler(RuntimeCompiler):
@@ -54,9 +51,6 @@ class CudaDriver(GpuDriver):
     def __init__(self) -> None:
         super().__init__(driver)
         self._contexts: dict[int, int] = {}
-        self._early = early = driver.CUlaunchAttribute()
-        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
-        early.value.programmaticStreamSerializationAllowed = 1
 
     def _open(self) -> ctypes.CDLL:
         return ctypes.CDLL("libcuda.so.1")
@@ -107,17 +101,22 @@ class CudaDriver(GpuDriver):
         self._call("FuncSetAttribute", function.handle, dynamic, room)
         return room
 
-    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
-        if not _awaits_stream(function.code):
-            return super().launcher(function, launch, arguments)
+    def launcher(self, function: Any, arguments: Any) -> Launcher:
+        if _AWAITS_STREAM not in function.code:
+            return super().launcher(function, arguments)
+        early = driver.CUlaunchAttribute()
+        early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
+        early.value.programmaticStreamSerializationAllowed = 1
         config = driver.CUlaunchConfig()
-        config.gridDimX, config.gridDimY, config.gridDimZ = launch.grid
-        config.blockDimX, config.blockDimY, config.blockDimZ = launch.block, 1, 1
-        config.sharedMemBytes = launch.shared_bytes
-        config.attrs, config.numAttrs = [self._early], 1
+        config.blockDimY = config.blockDimZ = 1
+        config.attrs, config.numAttrs = [early], 1
         address, alive = self._extra(arguments)
         call = functools.partial(driver.cuLaunchKernelEx, config, function.handle, 0, address)
         configured = 0
+
+        def configure(launch: PackedLaunch) -> None:
+            grid, config.blockDimX, config.sharedMemBytes, _ = launch
+            config.gridDimX, config.gridDimY, config.gridDimZ = grid
 
         def submit(stream: int, _alive: object = alive) -> None:
             nonlocal configured
@@ -127,7 +126,7 @@ class CudaDriver(GpuDriver):
             if status:
                 raise self._error("LaunchKernelEx", status)
 
-        return submit
+        return Launcher(configure, submit)
 
     def copy(self, destination: int, source: int, size: int, stream: int) -> None:
         self._call("MemcpyAsync", destination, source, size, self._stream(stream))

@@ -122,18 +122,22 @@ class GpuDriver(Driver):
         )
         return ctypes.addressof(extra) if size.value else 0, (arguments, size, extra)
 
-    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
+    def launcher(self, function: Any, arguments: Any) -> Launcher:
         address, alive = self._extra(arguments)
-        geometry = *launch.grid, launch.block, 1, 1, launch.shared_bytes
-        call = functools.partial(self._function("LaunchKernel"), function.handle, *geometry)
-        wrap = self._stream
+        launch_kernel, wrap = self._function("LaunchKernel"), self._stream
+        call = launch_kernel
+
+        def configure(launch: PackedLaunch) -> None:
+            nonlocal call
+            geometry = *launch.grid, launch.block, 1, 1, launch.shared_bytes
+            call = functools.partial(launch_kernel, function.handle, *geometry)
 
         def submit(stream: int, _alive: object = alive) -> None:
             (status,) = call(wrap(stream), 0, address)
             if status:
                 raise self._error("LaunchKernel", status)
 
-        return submit
+        return Launcher(configure, submit)
 
     def allocate(self, size: int) -> int:
         try:

@@ -9,7 +9,6 @@ from typing import Any
 from miopy.errors import BackendError
 from miopy.plan import Device
 from miopy.runtime import archs, rocm
-from miopy.runtime.arguments import PackedLaunch
 from miopy.runtime.backend import Launcher
 from miopy.runtime.code_object import resources
 from miopy.runtime.gpu import PORTABLE_AND_MAPPED, GpuDriver
@@ -112,14 +111,14 @@ class HipDriver(GpuDriver):
     def allow_shared(self, function: Any, limit: int) -> int:
         return limit - resources(function.code, function.entry).shared_bytes
 
-    def launcher(self, function: Any, launch: PackedLaunch, arguments: Any) -> Launcher:
+    def launcher(self, function: Any, arguments: Any) -> Launcher:
         # HIP reads as many bytes as the kernel declares, whatever size it is given.
         expected = _parameter_bytes(function.code, function.entry)
         if expected != len(arguments):
             raise BackendError(
                 f"{function.entry}: expected {expected} bytes of arguments, got {len(arguments)}"
             )
-        return super().launcher(function, launch, arguments)
+        return super().launcher(function, arguments)
 
     def _wrap_stream(self, stream: int) -> Any:
         return stream

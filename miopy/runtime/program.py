@@ -1,12 +1,15 @@
 """A plan's kernels on one device, which plans that differ in sizes and scalars alone can share."""
 
+import ctypes
 import functools
-from collections.abc import Sequence
+import threading
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from miopy.errors import BackendError
 from miopy.plan import Buffer, Kernel, Plan, Scratch
+from miopy.runtime.arguments import PackedLaunch
 from miopy.runtime.context import Context
 
 
@@ -16,6 +19,17 @@ class Step(NamedTuple):
     kernel: Kernel
     buffers: tuple[Buffer, ...]
     has_dynamic_shared: bool
+
+
+class Loaded(NamedTuple):
+    submit: Callable[[int], None]
+    configure: Callable[[PackedLaunch], None]
+    pointers: memoryview
+    """Those among its parameters."""
+    places: list[tuple[int, int]]
+    """Which of those takes which of a call's."""
+    parameters: memoryview
+    shared_room: int
 
 
 def steps_of(plan: Plan) -> list[Step]:
@@ -34,31 +48,63 @@ class Program:
         used = {buffer for step in steps for buffer in step.buffers} - {None}
         if unknown := used.difference(slots):
             raise BackendError(f"a launch wants {unknown}, but the operands are {list(operands)}")
-        self.places = [
-            [(place, slots.index(buffer)) for place, buffer in enumerate(step.buffers) if buffer]
-            for step in steps
-        ]
-        """For each step, which of the call's pointers goes where among its parameters."""
+        self._slots = slots
         self.takes_scratch = not used.isdisjoint(Scratch)
         self.leases = Scratch.COUNTER in used or Scratch.WORKSPACE in used
         sources = (Path(step.kernel.source) for step in steps)
         self.counter_offset = max(map(context.scratch.counter_offset, sources), default=0)
+        self.pending = context.fault
         self.is_current = functools.partial(context.driver.is_current, context.place.device)
-        self.variants: list[list[tuple[Any, int]] | None] = [None, None]
-        """By whether they are aligned: each function, and its room for dynamic shared memory."""
         if Scratch.FAULT in used and not context.driver.shares_host_memory:
             context.report_at_exit()
+        self.variants: list[list[Loaded] | None] = [None, None]
+        """By whether they are aligned."""
+        self.lock = threading.Lock()
+        """Guards the kernels' parameters, and the three members that say what those hold."""
+        self.launches: Sequence[PackedLaunch] = ()
+        self.pointers: list[int] | None = None
+        self.loaded: list[Loaded] = []
 
-    def load(self, aligned: bool) -> list[tuple[Any, int]]:
+    def load(self, aligned: bool, launches: Sequence[PackedLaunch]) -> list[Loaded]:
         """Compile and load one variant, unless that has been done."""
         if (loaded := self.variants[aligned]) is None:
-            loaded = self.variants[aligned] = [self._function(step, aligned) for step in self.steps]
+            pairs = zip(self.steps, launches, strict=True)
+            loaded = [self._load(step, aligned, len(launch.arguments)) for step, launch in pairs]
+            self.variants[aligned] = loaded
         return loaded
 
-    def _function(self, step: Step, aligned: bool) -> tuple[Any, int]:
-        context = self.context
+    def _load(self, step: Step, aligned: bool, argument_bytes: int) -> Loaded:
+        context, room = self.context, 0
         function = context.function(step.kernel, aligned)
-        if not step.has_dynamic_shared:
-            return function, 0
-        with context.active():
-            return function, context.driver.allow_shared(function, context.device.max_shared_bytes)
+        if step.has_dynamic_shared:
+            with context.active():
+                room = context.driver.allow_shared(function, context.device.max_shared_bytes)
+        buffer = (ctypes.c_char * argument_bytes)()
+        parameters = memoryview(buffer).cast("B")
+        pointers = parameters[: 8 * len(step.buffers)].cast("Q")
+        places = [(at, self._slots.index(name)) for at, name in enumerate(step.buffers) if name]
+        configure, submit = context.driver.launcher(function, buffer)
+        return Loaded(submit, configure, pointers, places, parameters, room)
+
+    def write(
+        self, loaded: list[Loaded], launches: Sequence[PackedLaunch], pointers: list[int]
+    ) -> None:
+        """Make a variant's kernels ready to submit. The caller holds `lock`."""
+        is_configured = loaded is self.loaded and launches is self.launches
+        self.pointers = None
+        if not is_configured:
+            self.loaded = []
+            for step, kernel, launch in zip(self.steps, loaded, launches, strict=True):
+                if launch.shared_bytes > kernel.shared_room:
+                    raise BackendError(
+                        f"{step.kernel.name}: expected at most {kernel.shared_room} bytes of "
+                        f"dynamic shared memory on this device, got {launch.shared_bytes}"
+                    )
+                kernel.parameters[:] = launch.arguments
+                kernel.configure(launch)
+            self.loaded, self.launches = loaded, launches
+        for kernel in loaded:
+            parameters = kernel.pointers
+            for place, slot in kernel.places:
+                parameters[place] = pointers[slot]
+        self.pointers = pointers.copy()

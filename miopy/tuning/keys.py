@@ -85,6 +85,8 @@ def _stamps(
     root: str, device: str, templates: tuple[str, ...], numbers: list[Any]
 ) -> tuple[tuple[str, int], ...]:
     """Each folder that there is, and when it last changed."""
+    if not os.access(root, os.F_OK):  # as a rule; an exception would cost several times as much
+        return ()
     stamps = []
     with suppress(OSError):
         changed = os.stat(root).st_mtime_ns  # noqa: PTH116 (Path would double the cost)

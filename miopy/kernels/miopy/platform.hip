@@ -60,7 +60,6 @@ MIOPY_INLINE u32 bfloat_bits(float x) {
 //                      many callers, which has then acquired the others' writes.
 //   load_coherent      reads what another block wrote before it took its ticket
 //   prefetch           starts to bring an address into the nearest cache, where that is possible
-//   prefetch_far       the same, into the cache that all blocks share
 //   hide               makes the compiler forget what it has derived from a register
 //   advance            p + elements in global memory, as one addition that the compiler leaves be
 //   afresh             x, cut off from past comparisons: AMD keeps each result in scalar registers
@@ -103,7 +102,6 @@ MIOPY_INLINE float load_coherent(const float* p) {
   return __hip_atomic_load(p, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 MIOPY_INLINE void prefetch(const void* p) { __builtin_prefetch(p); }
-MIOPY_INLINE void prefetch_far(const void* p) { __builtin_prefetch(p); }
 template <class T>
 MIOPY_INLINE T* advance(T* p, i64 elements) {
   asm volatile("" : "+v"(elements));
@@ -180,7 +178,6 @@ MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
 }
 MIOPY_INLINE float load_coherent(const float* p) { return __ldcg(p); }
 MIOPY_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L1 [%0];" ::"l"(p)); }
-MIOPY_INLINE void prefetch_far(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 template <class T>
 MIOPY_INLINE T* advance(T* p, i64 elements) {
   asm volatile("add.s64 %0, %0, %1;" : "+l"(p) : "l"(elements * i64(sizeof(T))));
@@ -243,7 +240,6 @@ inline bool takes_last_ticket(u32* counter, u32 tickets) {
 }
 inline float load_coherent(const float* p) { return *p; }
 inline void prefetch(const void*) {}
-inline void prefetch_far(const void*) {}
 template <class T>
 T* advance(T* p, i64 elements) {
   return p + elements;

@@ -65,13 +65,9 @@ struct Tile : TileDefaults {
     return tensors[tensor] + at.of[tensor.slot];
   }
 
-  MIOPY_INLINE void seek(i64 chunk) {
+  MIOPY_INLINE void load(i64 chunk) {
     first = chunk * (LANES * ITEMS) + member();
     left = least<i64>(vectors - first, LANES * ITEMS);
-  }
-
-  MIOPY_INLINE void load(i64 chunk) {
-    seek(chunk);
     const auto row = [&](auto input) { return start(input); };
     constexpr bool first_aligned = writes ? in_step : anchor_aligned;
     MIOPY_UNROLL
@@ -79,16 +75,6 @@ struct Tile : TileDefaults {
       items[i].load<first_aligned, in_step>(row, item_index(i), has_item(i));
     MIOPY_UNROLL
     for (int i = 0; i < edges; ++i) edge_items[i].load<true, true>(row, edge_index(i), has_edge(i));
-  }
-
-  MIOPY_INLINE void prefetch() {
-    seek(0);
-    MIOPY_UNROLL
-    for (int i = 0; i < ITEMS; ++i) {
-      Inputs::each([&](auto input) {
-        if (inside && has_item(i)) prefetch_far(start(input) + item_index(i));
-      });
-    }
   }
 
   // A fragment's elements. All rows share their columns, which so come from the cache at each use.
@@ -194,13 +180,8 @@ extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
   await_stream();
   Totals totals = {};
   ColumnTotals column_totals = {};
-  const auto tile_at = [&](i64 number) {
-    return Tile(tensors, geometry, number * (BLOCK / LANES) + threadIdx.x / LANES, column_totals);
-  };
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
-    // Few blocks take many rows each, so no other block would keep memory busy meanwhile.
-    if (PREFETCHES) tile_at(number + gridDim.x).prefetch();
-    Tile tile = tile_at(number);
+    Tile tile(tensors, geometry, number * (BLOCK / LANES) + threadIdx.x / LANES, column_totals);
     process(tile, tensors, op, geometry, totals);
   }
   if constexpr (SUMS_COLUMNS) store_part(tensors, geometry, column_totals);

@@ -10,6 +10,7 @@ from miopy.solvers.rowwise.work import MAX_CHUNKS, Walk, Work
 
 ITEMS = (1, 2, 3, 4, 6, 8)
 MAX_LANES = 1024
+_UNIT_REGISTERS, _OTHER_REGISTERS = 2**16, 24
 
 
 def _vectors(work: Work) -> int:
@@ -26,22 +27,28 @@ def _resident(
     return {"lanes": lanes, "items": items, "block": max(lanes, block), "phase": "resident"}
 
 
-def _summing(work: Work, lanes: int, block: int, blocks: int, prefetch: int) -> Config | None:
-    """A resident config that sums the columns too, with so many blocks on a unit."""
+def _summing(work: Work, lanes: int, block: int, blocks: int) -> Config | None:
+    """A resident config that sums the columns too, with so many blocks on a unit, if that fits."""
     items = bucket(ceil_div(_vectors(work), lanes), ITEMS)
-    if items is None or lanes > block:
+    if items is None or lanes > block or work.is_ragged or not work.column_sums:
         return None
-    registers = items * (4 * work.inputs + work.vector * work.column_sums)
-    if registers + 16 > min(2**16 // (block * blocks), 255):
+    held = items * (4 * work.inputs + work.vector * work.column_sums)
+    if held + _OTHER_REGISTERS > _UNIT_REGISTERS // (block * blocks):
         return None
-    return {
-        "lanes": lanes,
-        "items": items,
-        "block": block,
-        "phase": "resident",
-        "blocks": blocks,
-        "prefetch": prefetch,
-    }
+    return {"lanes": lanes, "items": items, "block": block, "phase": "resident", "blocks": blocks}
+
+
+def _summing_guess(work: Work) -> Config | None:
+    """Few threads with many registers do best, since each must keep its columns' sums."""
+    vectors = _vectors(work)
+    if vectors <= 32:
+        return _summing(work, ceil_power_of_two(vectors), 512, 2)
+    lanes = min(ceil_power_of_two(ceil_div(vectors, 4)), 512)
+    block = max(lanes, 256)
+    is_light = 128 <= lanes <= 256 and vectors <= 3 * lanes
+    return (is_light and _summing(work, lanes, block, 3)) or _summing(
+        work, lanes, block, 512 // block
+    )
 
 
 def _chunked(lanes: int, items: int, phase: str) -> Config:
@@ -62,18 +69,15 @@ class Rows(RowSolver):
 
     def guess(self, work: Work, device: Device) -> Config:
         vectors = _vectors(work)
-        if work.column_sums and not work.is_ragged:
-            lanes = max(ceil_power_of_two(ceil_div(vectors, 2)), min(ceil_power_of_two(vectors), 4))
-            for each in ((lanes, 512, 2), (512, 512, 1)):
-                if summing := _summing(work, *each, 1):
-                    return summing
+        if work.column_sums and (summing := _summing_guess(work)):
+            return summing
         if vectors <= 4 and not work.is_ragged:
             return _resident(work, ceil_power_of_two(vectors)) or {}
         # Four lanes' vectors fill two sectors, and a ragged row's edges need more lanes.
         lanes = max(ceil_power_of_two(ceil_div(vectors, 4)), 8 if work.is_ragged else 4)
         # Two blocks of 512 on a compute unit overlap their phases, as one of 1024 cannot. A row
         # that takes one pass only gains nothing by staying in registers.
-        buckets = ITEMS if work.formula.rows else (4, 8)
+        buckets = ITEMS if work.formula.rows or work.formula.columns else (4, 8)
         two_passes = work.outputs and work.formula.sums
         for widest in (512, MAX_LANES) if two_passes else (256,):
             if resident := _resident(work, min(lanes, widest), buckets=buckets):
@@ -87,11 +91,9 @@ class Rows(RowSolver):
     def space(self, work: Work, device: Device) -> Iterable[Config]:
         vectors = _vectors(work)
         for lanes in (2**n for n in range(ceil_power_of_two(vectors).bit_length())):
-            if work.column_sums and not work.is_ragged:
-                shapes = [(128, 4), (256, 2), (256, 3), (256, 4), (512, 1), (512, 2), (1024, 1)]
-                yield from filter(
-                    None, (_summing(work, lanes, *each, p) for each in shapes for p in (0, 1))
-                )
+            for shape in ((128, 4), (256, 2), (256, 3), (256, 4), (512, 1), (512, 2), (1024, 1)):
+                if summing := _summing(work, lanes, *shape):
+                    yield summing
             for block in (128, 256) if lanes < 256 else (lanes,):
                 if resident := _resident(work, lanes, block):
                     yield resident
@@ -119,7 +121,6 @@ class Rows(RowSolver):
                 "RAGGED": may_share or work.is_ragged,
                 "IN_STEP": not any(skew % work.vector for skew in skews),
                 "SUMS_COLUMNS": blocks > 0,
-                "PREFETCHES": config.get("prefetch", 0),
                 # Left to itself the compiler may take a few registers more than let two wide
                 # blocks share a unit.
                 "BLOCKS_A_UNIT": blocks or (2 if block == 512 else 0),

@@ -1,6 +1,6 @@
 """Small inputs on which other libraries went wrong, with the right answers.
 
-data/edge_cases.jsonl has one case a line. The answers are PyTorch 2.13's in float64, except where
+Each file in data/ has one case a line. The answers are PyTorch 2.13's in float64, except where
 `why` starts with "TORCH BUG": there they are the mathematically right ones. `source` is the public
 report that suggested the case.
 """
@@ -68,7 +68,7 @@ def _case(line):
         op=data["op"],
         dtype=data["dtype"],
         args=[_array(first, dtype), *(_array(arg, dtype, indices) for arg in others)],
-        kwargs={k: _array(v, dtype) if isinstance(v, list) else v for k, v in kwargs.items()},
+        kwargs={k: _array(v, dtype) if k == "weight" else v for k, v in kwargs.items()},
         error=data.get("error", False),
         output=_array(data.get("output")),
         grad_output=_array(data.get("grad_output"), dtype),
@@ -76,5 +76,8 @@ def _case(line):
     )
 
 
-_FILE = Path(__file__).parent / "data" / "edge_cases.jsonl"
-EDGE_CASES = [_case(line) for line in _FILE.read_text().splitlines()]
+def _read(name):
+    return list(map(_case, (Path(__file__).parent / "data" / name).read_text().splitlines()))
+
+
+EDGE_CASES, LAYER_EDGE_CASES = _read("edge_cases.jsonl"), _read("layer_edge_cases.jsonl")

@@ -87,7 +87,10 @@ def test_the_api_page_names_everything_public():
 
     text = (ROOT / "docs" / "api.md").read_text(encoding="utf-8")
     mentioned = set(re.findall(r"\w+", " ".join(re.findall("`([^`\n]+)`", text))))
-    assert set(itertools.chain(miopy.__all__, miopy.testing.__all__)) <= mentioned
+    operators = {operator.__name__ for operator in miopy.problems.BUILT_IN.values()}
+    assert set(itertools.chain(miopy.__all__, miopy.testing.__all__)) - operators <= mentioned
+    table = (ROOT / "docs" / "operators.md").read_text(encoding="utf-8")
+    assert [name for name in operators if f"`{name}`" not in table] == []
 
 
 if __name__ == "__main__":

@@ -1,13 +1,17 @@
 """What a user gets from the wheel, from a git URL and from `import miopy`."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from pathlib import Path
 
 import pytest
+
+import miopy
 
 ROOT = Path(__file__).parents[1]
 MAIN_JOB = """
@@ -81,3 +85,13 @@ def test_import_loads_no_torch_and_no_gpu_bindings():
     assert "miopy.solvers" in loaded
     assert not {"torch", "cupy", "rocm.bindings", "cuda.bindings"} & set(loaded)
     assert not [word for word in loaded if "libamdhip" in word or "libcuda" in word]
+
+
+def test_no_two_modules_or_classes_share_a_name():
+    """Those of miopy.torch that stand for PyTorch's aside."""
+    package = Path(miopy.__file__).parent
+    mirrors = [package / "torch" / name for name in ("functional.py", "nn.py")]
+    paths = [path for path in package.rglob("*.py") if path not in mirrors]
+    modules = Counter(path.name for path in paths if path.name != "__init__.py")
+    classes = Counter(n for p in paths for n in re.findall(r"^class (\w+)", p.read_text(), re.M))
+    assert [name for name, count in (modules + classes).items() if count > 1] == []

@@ -11,7 +11,7 @@ from miopy.bench import cases, chains
 from miopy.bench.results import Timing
 from miopy.errors import BackendError
 from miopy.execution.immediate import execute
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.handle import Handle
 from miopy.runtime.source import assemble
 from miopy.tuning import samples
@@ -38,7 +38,7 @@ def _hiprtc_compile(op: str, backend: str, device: int) -> Timing:
     except BackendError as error:
         return Timing(skipped=str(error))
     for launch in chains.heuristic(problem, target).plan.launches:
-        cache.compile_now(assemble(launch.kernel, target, aligned=True), target)
+        kernel_cache.compile_now(assemble(launch.kernel, target, aligned=True), target)
     return Timing(time_us=1e6 * (time.perf_counter() - start))
 
 

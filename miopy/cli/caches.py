@@ -12,7 +12,7 @@ import typer
 
 from miopy import settings
 from miopy.cli.console import counted, print_table
-from miopy.runtime import cache
+from miopy.runtime import kernel_cache
 
 _NAME = re.compile(r"\w+-[0-9a-f]{32}")
 _ABANDONED_AFTER_S = 3600
@@ -29,7 +29,9 @@ def _is_kernel(path: Path, folder: Path) -> bool:
         linked = any(part.is_symlink() for part in (path, *_within(path, folder)))
         if _NAME.fullmatch(path.name) and path.is_file() and not linked:
             with path.open("rb") as file:
-                return cache.MAGIC.startswith(file.read(len(cache.MAGIC)))  # it may be cut short
+                return kernel_cache.MAGIC.startswith(
+                    file.read(len(kernel_cache.MAGIC))
+                )  # it may be cut short
     return False
 
 
@@ -71,7 +73,7 @@ def show_or_clear(
     ] = False,
 ) -> None:
     """Show the kernel caches, or clear the user's."""
-    folder = cache.user_folder()
+    folder = kernel_cache.user_folder()
     if clear:
         return _clear(folder)
     _show("user cache", folder)

@@ -20,7 +20,7 @@ from miopy.plan import Config, Device, Plan
 from miopy.problems import Problem
 from miopy.problems.command import command_line
 from miopy.problems.problem import SAVED
-from miopy.runtime import backends, cache, code_object, files
+from miopy.runtime import backends, code_object, files, kernel_cache
 from miopy.runtime.source import Source, assemble
 from miopy.solvers import registry
 from miopy.tuning import database, keys
@@ -77,7 +77,7 @@ def _plans(
 
 def _build(variant: Variant) -> bytes | CompileError:
     try:
-        return cache.compile_now(variant.source, variant.device)
+        return kernel_cache.compile_now(variant.source, variant.device)
     except CompileError as error:
         return error
 
@@ -105,7 +105,7 @@ def _store(pending: Mapping[Path, Variant], jobs: int) -> int:
             if isinstance(code, CompileError):
                 complain(code)
                 failures += 1
-            elif not cache.write(path, code):
+            elif not kernel_cache.write(path, code):
                 raise MiopyError(f"compiling stopped, since {path.parent} cannot be written")
             advance(done, len(pending))
     return failures
@@ -114,7 +114,7 @@ def _store(pending: Mapping[Path, Variant], jobs: int) -> int:
 def _print_resources(kernels: Mapping[Path, tuple[str, Variant]]) -> None:
     rows = []
     for path, (solver, variant) in kernels.items():
-        if variant.device.backend == "hip" and (code := cache.read(path)):
+        if variant.device.backend == "hip" and (code := kernel_cache.read(path)):
             used = code_object.resources(code)
             what = variant.device.arch, solver, path.name[:-24], "yes" if variant.aligned else "no"
             registers = used.vector_registers, used.scalar_registers, used.spills
@@ -161,7 +161,7 @@ def compile(
 ) -> None:
     """Compile a workload's kernels ahead of time. It needs no GPU."""
     devices = [backends.target(name) for name in arch]
-    folder = output / cache.user_folder().name if output else cache.user_folder()
+    folder = output / kernel_cache.user_folder().name if output else kernel_cache.user_folder()
     tuned, failures = _tuned_configs(), 0
     kernels: dict[Path, tuple[str, Variant]] = {}
     for problem in _problems(file):
@@ -169,13 +169,15 @@ def compile(
             for device in devices:
                 for solver, plan in _plans(problem, device, tuned, exhaustive):
                     for variant in variants(plan, device):
-                        path = cache.path_of(variant.source, variant.device, folder)
+                        path = kernel_cache.path_of(variant.source, variant.device, folder)
                         kernels.setdefault(path, (solver, variant))
         except MiopyError as error:
             complain(f"{command_line(problem)}: {error}")
             failures += 1
 
-    pending = {path: variant for path, (_, variant) in kernels.items() if not cache.read(path)}
+    pending = {
+        path: variant for path, (_, variant) in kernels.items() if not kernel_cache.read(path)
+    }
     for parent in {path.parent for path in pending} if output else ():
         files.make_folder(parent, 0o755)  # a folder to deploy is for other users too
     broken = _store(pending, jobs or len(os.sched_getaffinity(0)))

@@ -10,7 +10,7 @@ from miopy.cli.console import complain, config_text, counted, device_text, print
 from miopy.errors import MiopyError
 from miopy.problems import Problem
 from miopy.problems.command import command_line
-from miopy.runtime import cache
+from miopy.runtime import kernel_cache
 from miopy.runtime.handle import Handle
 from miopy.solvers import registry
 from miopy.tuning.database import Records
@@ -95,7 +95,7 @@ def tune(
             _expect_stored(problem, handle)
             # Timing needs the aligned variant only, and a stored result needs neither.
             for variant in precompile.variants(best._choice.plan, handle.properties):
-                cache.compiled(variant.source, variant.device)
+                kernel_cache.compiled(variant.source, variant.device)
         except (MiopyError, MemoryError) as error:
             complain(error)
             failures += 1

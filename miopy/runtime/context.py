@@ -11,7 +11,7 @@ from typing import Any
 from miopy.arrays import Place
 from miopy.errors import BackendError, TargetOutOfRange
 from miopy.plan import Kernel
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.scratch import ScratchPool
 from miopy.runtime.source import assemble
 
@@ -63,7 +63,7 @@ class Context:
     def function(self, kernel: Kernel, aligned: bool) -> Any:
         source = assemble(kernel, self.device, aligned)
         if source.digest not in self._functions:
-            code = cache.compiled(source, self.device)
+            code = kernel_cache.compiled(source, self.device)
             with self.active():
                 self._functions.setdefault(source.digest, self.driver.load(code, source.entry))
         return self._functions[source.digest]

@@ -22,7 +22,7 @@ from elftools.elf.elffile import ELFFile
 from miopy import settings
 from miopy.errors import BackendError, CompileError, OutOfMemoryError
 from miopy.plan import Device
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.arguments import PackedLaunch
 from miopy.runtime.backend import Compiler, Driver, Launcher
 from miopy.runtime.source import Source, digest
@@ -144,7 +144,7 @@ class Emulator(Driver):
     @functools.cached_property
     def _run(self) -> Any:
         (source,) = backends.compiler("cpu").support
-        run = _open_library(cache.compiled(source, _DEVICES[0])).emulator_run
+        run = _open_library(kernel_cache.compiled(source, _DEVICES[0])).emulator_run
         run.restype = ctypes.c_char_p
         return run
 

@@ -41,8 +41,8 @@ class Record(BaseModel, defer_build=True):
         return self.time_us is None and self.ran
 
 
-_unwritten: dict[Path, dict[str, Record]] = {}
-"""By folder and solver. This process must heed what it found, whether or not that was stored."""
+_unwritten: dict[str, dict[str, dict[str, Record]]] = {}
+"""By database, folder and solver. A process must heed what it found, stored or not."""
 
 
 def read(path: Path) -> Record | None:
@@ -73,11 +73,8 @@ class Records:
         self._keys = keys.keys_of(problem)
         self._model = f"{device.name} ({device.arch}, {device.compute_units} compute units)"
         self._root = settings.database_dir()
-
-    @functools.cached_property
-    def _folder(self) -> Path:
+        self._folder = keys.folder_name(self._keys[0], self._model)
         """Where new records go."""
-        return self._root / keys.folder_name(self._keys[0], self._model)
 
     def _source(self, solver: Solver, config: Config) -> str:
         launches = solver.plan(self._problem, self._device, config).launches
@@ -90,7 +87,7 @@ class Records:
     def _paths(self) -> list[Path]:
         """The newest first."""
         paths = []
-        for folder in keys.existing_folders(str(self._root), self._keys, self._model):
+        for folder in keys.existing_folders(str(self._root), self._keys, self._model, _unwritten):
             for path in (self._root / folder).glob("*@*.json"):
                 with suppress(OSError):
                     paths.append((path.lstat().st_mtime_ns, path))
@@ -110,7 +107,7 @@ class Records:
     @property
     def unwritten(self) -> dict[str, Record]:
         """By solver, those that this process could not store."""
-        return _unwritten.get(self._folder, {}) if _unwritten else {}
+        return _unwritten.get(str(self._root), {}).get(self._folder, {})
 
     def get(self, solver: Solver) -> Record | None:
         """The solver's newest record of its present source, or else its newest time of any source.
@@ -150,11 +147,12 @@ class Records:
         )
         # Named for the first guess's source: a new best replaces the old, a stale one stays.
         guess = next(iter(solver.configs(self._problem, self._device)))
-        path = self._folder / f"{solver.name}@{self._source(solver, guess)}.json"
+        path = self._root / self._folder / f"{solver.name}@{self._source(solver, guess)}.json"
         with suppress(MiopyError):
             if read(path) is None:  # a later release's, which is kept
                 path = path.with_suffix(f".{FORMAT_VERSION}.json")
         if files.store(path, record.model_dump_json(exclude_defaults=True).encode()):
             self.unwritten.pop(solver.name, None)
         else:
-            _unwritten.setdefault(self._folder, {})[solver.name] = record
+            held = _unwritten.setdefault(str(self._root), {})
+            held.setdefault(self._folder, {})[solver.name] = record

@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import time
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -13,6 +14,8 @@ from miopy.problems.declaration import parameter_names
 from miopy.runtime.source import digest
 
 Key = dict[str, Any]
+Unwritten = Mapping[str, Mapping[str, object]]
+"""By database, the folders that a process holds in memory since it could not store them."""
 
 _NO_BEARING_ON_SPEED = ("output_dtype", "ignore_index")
 _SETTLED_NS = 2 * 10**9
@@ -57,14 +60,14 @@ def keys_of(problem: Problem) -> list[Key]:
 
 
 def text_of(key: Key) -> str:
-    return json.dumps(key, sort_keys=True, default=symbolic.pinned)
+    return json.dumps(key, sort_keys=True, default=symbolic.current)
 
 
 def folder_name(key: Key, device: str) -> str:
     return digest(text_of(key), device)
 
 
-def existing_folders(root: str, keys: list[Key], device: str) -> list[str]:
+def existing_folders(root: str, keys: list[Key], device: str, unwritten: Unwritten) -> list[str]:
     """Those in the database at `root`. A recording looks again at each replay, in one step."""
     numbers: list[Any] = []
 
@@ -77,27 +80,38 @@ def existing_folders(root: str, keys: list[Key], device: str) -> list[str]:
         return text.replace('"\\u0000', "{").replace('\\u0000"', "}") if numbers else text
 
     templates = tuple(map(template, keys))
-    found = symbolic.pinned(symbolic.call(_stamps, root, device, templates, numbers))
+    found = symbolic.pinned(symbolic.call(_stamps, root, device, unwritten, templates, numbers))
     return [name for name, _ in found]
 
 
 def _stamps(
-    root: str, device: str, templates: tuple[str, ...], numbers: list[Any]
+    root: str, device: str, unwritten: Unwritten, templates: tuple[str, ...], numbers: list[Any]
 ) -> tuple[tuple[str, int], ...]:
     """Each folder that there is, and when it last changed."""
-    if not os.access(root, os.F_OK):  # as a rule; an exception would cost several times as much
+    listed, held = _folders(root), unwritten.get(root, ())
+    if not (listed or held):
         return ()
-    stamps = []
-    with suppress(OSError):
-        changed = os.stat(root).st_mtime_ns  # noqa: PTH116 (Path would double the cost)
-        is_settled = time.time_ns() - changed > _SETTLED_NS
-        if listed := (_listing if is_settled else _listing.__wrapped__)(root, changed):
-            for template in templates:
-                if (name := digest(template.format(*numbers), device)) in listed:
-                    stamps.append((name, os.stat(f"{root}/{name}").st_mtime_ns))  # noqa: PTH116
-    return tuple(stamps)
+    names = (digest(template.format(*numbers), device) for template in templates)
+    return tuple((n, _changed(f"{root}/{n}")) for n in names if n in listed or n in held)
+
+
+def _changed(folder: str) -> int:
+    try:
+        return os.stat(folder).st_mtime_ns  # noqa: PTH116 (Path would double the cost)
+    except OSError:
+        return 0
+
+
+def _folders(root: str) -> frozenset[str]:
+    if not os.access(root, os.R_OK):  # as a rule; an exception would cost several times as much
+        return frozenset()
+    changed = _changed(root)
+    is_settled = time.time_ns() - changed > _SETTLED_NS
+    return (_listing if is_settled else _listing.__wrapped__)(root, changed)
 
 
 @functools.lru_cache(4)
 def _listing(root: str, changed: int) -> frozenset[str]:
-    return frozenset(os.listdir(root))  # noqa: PTH208 (only the names are wanted)
+    with suppress(OSError):
+        return frozenset(os.listdir(root))  # noqa: PTH208 (only the names are wanted)
+    return frozenset()

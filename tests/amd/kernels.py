@@ -35,17 +35,19 @@ class Loaded:
         with _refusing("InvalidImage"):
             self._kernel = interpreter.Kernel(code, name, memory)
 
-    def bind(self, grid, block, extra):
+    def bind(self, grid, block, dynamic_shared, extra):
         """Check a launch and take a copy of its arguments. The result runs it."""
         x, y, z = grid
         fits = min(*grid, block) > 0 and x * block < 2**32 and max(y, z) <= 65536
         require(fits, "InvalidConfiguration", f"{grid} blocks of {block}")
         require(block <= self.declared.max_block, "LaunchFailure", f"{block} exceeds the bounds")
+        shared = self.declared.shared_bytes + dynamic_shared
+        require(shared <= 64 << 10, "InvalidValue", f"{shared} bytes of shared memory")
         arguments = self._arguments(extra) if self.declared.parameters else b""
 
         def run():
             with _refusing("LaunchFailure"):
-                self._kernel.run(grid, block, arguments, self.device)
+                self._kernel.run(grid, block, arguments, self.device, dynamic_shared)
 
         return run
 

@@ -6,6 +6,7 @@ corrupt memory. Work waits on its stream until something synchronises, so a miss
 
 import collections
 import ctypes
+import functools
 import itertools
 import struct
 import threading
@@ -37,6 +38,24 @@ class Graph:
     mode: int
     work: list = field(default_factory=list)
     valid: bool = True
+    owned: list = field(default_factory=list)
+
+
+@dataclass
+class Instance:
+    work: tuple
+    owned: tuple
+
+
+@dataclass
+class UserObject:
+    destroy: object
+    references: int
+
+    def count(self, change):
+        self.references += change
+        if not self.references:
+            self.destroy()
 
 
 @dataclass
@@ -55,6 +74,11 @@ class _Thread(threading.local):
     device = 0
     capture_mode = GLOBAL
     last_error = 0
+
+
+def _count(user_objects, change):
+    for each in user_objects:
+        each.count(change)
 
 
 def _put(address, value, kind=c_uint64):
@@ -80,6 +104,7 @@ class StandIn:
         self.objects = {}
         """The live streams, events and graphs, by handle."""
         self._null_streams = [Stream(device) for device in range(len(archs))]
+        self._user_objects = {}
         self._handles = itertools.count(0x1000, 16)
         self._lock = threading.RLock()
         self._clock = 0.0
@@ -230,9 +255,9 @@ class StandIn:
         stream, kernel = self._find(handle, Stream), self.kernels[function]
         devices = kernel.device, stream.device, self.thread.device
         require(len(set(devices)) == 1, "InvalidDevice", f"kernel, stream, thread are on {devices}")
-        modelled = (block_y, block_z, dynamic_shared, parameters) == (1, 1, 0, 0)
+        modelled = (block_y, block_z, parameters) == (1, 1, 0)
         require(modelled, "NotSupported", "the stand-in takes flat blocks, and `extra` alone")
-        run = kernel.bind((x, y, z), block_x, extra)
+        run = kernel.bind((x, y, z), block_x, dynamic_shared, extra)
 
         def work():
             run()
@@ -277,24 +302,55 @@ class StandIn:
         if graph and graph.valid:
             _put(identity, graph.identity)
 
+    def hipStreamGetCaptureInfo_v2(self, handle, status, identity, graph, nodes, count):
+        require(
+            not (identity or nodes or count), "NotSupported", "the stand-in gives the graph alone"
+        )
+        capture = self._find(handle, Stream).capture
+        _put(status, bool(capture), c_int)
+        _put(graph, capture.identity if capture else 0)
+
+    def hipUserObjectCreate(self, out, argument, destructor, references: c_uint, flags: c_uint):
+        require(references and flags == 1, "InvalidValue", "no references, or a flag is missing")
+        destroy = functools.partial(ctypes.CFUNCTYPE(None, c_uint64)(destructor), argument)
+        _put(out, handle := next(self._handles))
+        self._user_objects[handle] = UserObject(destroy, references)
+
+    def hipGraphRetainUserObject(self, graph, handle, count: c_uint, flags: c_uint):
+        require((count, flags) == (1, 0), "NotSupported", "the stand-in adds one reference")
+        (capture,) = (
+            s.capture for s in self._streams() if s.capture and s.capture.identity == graph
+        )
+        capture.owned.append(self._user_objects[handle])
+        capture.owned[-1].count(+1)
+
+    def hipUserObjectRelease(self, handle, count: c_uint):
+        self._user_objects.pop(handle).count(-count)
+
     def hipStreamEndCapture(self, handle, out):
         stream = self._find(handle, Stream)
         graph, stream.capture = stream.capture, None
         require(graph and graph.valid, "StreamCaptureInvalidated", "the capture was spoilt")
         self._create(out, graph)
 
-    def hipGraphInstantiateWithFlags(self, out, graph, flags):
-        self._create(out, tuple(self._find(graph, Graph).work))
+    def hipGraphInstantiateWithFlags(self, out, handle, flags):
+        graph = self._find(handle, Graph)
+        _count(graph.owned, +1)
+        self._create(out, Instance(tuple(graph.work), tuple(graph.owned)))
 
-    def hipGraphLaunch(self, replay, stream):
-        for work in self._find(replay, tuple):
+    def hipGraphLaunch(self, handle, stream):
+        instance = self._find(handle, Instance)
+        _count(instance.owned, +1)
+        for work in (*instance.work, lambda: _count(instance.owned, -1)):
             self._submit(self._find(stream, Stream), work)
 
-    def hipGraphDestroy(self, graph):
-        self._destroy(graph, Graph)
+    def hipGraphDestroy(self, handle):
+        _count(self._find(handle, Graph).owned, -1)
+        self._destroy(handle, Graph)
 
-    def hipGraphExecDestroy(self, replay):
-        self._destroy(replay, tuple)
+    def hipGraphExecDestroy(self, handle):
+        _count(self._find(handle, Instance).owned, -1)
+        self._destroy(handle, Instance)
 
     def hipEventCreateWithFlags(self, out, flags: c_uint):
         self._create(out, Event())

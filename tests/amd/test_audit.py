@@ -8,7 +8,7 @@ import pytest
 import miopy
 from miopy.bench import cases
 from miopy.execution.choice import ranked
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.code_object import resources
 from miopy.runtime.source import assemble
 
@@ -27,6 +27,8 @@ LOAD_OF_16_BYTES = re.compile(r"(global|flat|buffer)_load_(dwordx4|b128)\b")
 STORE = re.compile(r"(global|flat)_store")
 ATOMIC = re.compile(r"(global|flat)_atomic")
 CASES = [*cases.published(), *cases.awkward()]
+CASES += [cases.Benchmark(c.suite, problem) for c in cases.layers() for problem in c.timed]
+IN_CI = ("gfx942", "gfx1100")
 
 
 def ticket_faults(instructions, arch):
@@ -49,7 +51,7 @@ def ticket_faults(instructions, arch):
 
 
 def faults(case, launch, source, device):
-    code = cache.compiled(source, device)
+    code = kernel_cache.compiled(source, device)
     used, instructions = resources(code), disassemble(code, device.arch)
     if used.spills or used.scratch_bytes:
         yield f"{used.spills} spills and {used.scratch_bytes} bytes of scratch"
@@ -89,8 +91,13 @@ def test_a_large_reduced_loss_loads_16_bytes_and_is_fenced(arch):
     assert miopy.Scratch.COUNTER in launch.buffers
 
 
-@pytest.mark.full
-@pytest.mark.parametrize("arch", FENCES)
+@pytest.mark.parametrize(
+    "arch",
+    [
+        pytest.param(a, marks=pytest.mark.full if a in IN_CI else pytest.mark.amd_full)
+        for a in FENCES
+    ],
+)
 @pytest.mark.parametrize("kind", sorted({f"{case.op}-{case.direction}" for case in CASES}))
 def test_the_benchmarks_kernels(kind, arch):
     assert audit([case for case in CASES if f"{case.op}-{case.direction}" == kind], arch)

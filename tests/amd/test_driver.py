@@ -10,10 +10,11 @@ from unittest import mock
 
 import numpy as np
 import pytest
+from runtime.dynamic_shared import assert_takes_all_there_is
 
 import miopy
 from miopy.execution.choice import ranked
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.invoker import Invoker
 from miopy.runtime.source import assemble
 
@@ -41,8 +42,8 @@ def assert_close(got, expected):
 def test_hip_is_the_default_and_describes_its_devices(hip):
     assert miopy.Handle().backend == "hip"
     assert [miopy.Handle("hip", device).properties for device in (0, 1)] == [
-        miopy.Device("hip", "gfx942", 64, "Stand-in MI300X", 3, 64 << 10, 256 << 20),
-        miopy.Device("hip", "gfx1100", 32, "Stand-in RX 7900", 2, 64 << 10, 128 << 20),
+        miopy.Device("hip", "gfx942", 64, "Stand-in MI300X", 3, 64 << 10, 256 << 20, 64 << 10),
+        miopy.Device("hip", "gfx1100", 32, "Stand-in RX 7900", 2, 64 << 10, 128 << 20, 64 << 10),
     ]
     with pytest.raises(miopy.BackendError, match="expected 0 to 1"):
         miopy.Handle("hip", 2)
@@ -129,6 +130,37 @@ def test_a_first_call_inside_a_capture_replays(hip):
             assert_close(seen, np.abs(values.astype(np.float64) - Y).sum())
         call("hipGraphExecDestroy", replay)
         call("hipGraphDestroy", graph)
+
+
+def test_a_graphs_scratch_memory_is_used_again_once_it_is_gone_and_not_before(hip):
+    x, y = np.arange(70_000, dtype=np.float32), np.zeros(70_000, np.float32)
+    problem = miopy.L1Loss(input=x, target=y)
+    arrays = {"input": on_device(hip, x)[0], "target": on_device(hip, y)[0]}
+    arrays["output"], seen = on_device(hip, np.float32(0))
+    with new_stream() as stream:
+        handle = miopy.Handle("hip", stream=stream)
+
+        def capture():
+            begin_capture(stream)
+            miopy.execute(problem, handle=handle, **arrays)
+            lease = handle._context.scratch.lease(stream)
+            graph = call("hipStreamEndCapture", stream)
+            replay = call("hipGraphInstantiateWithFlags", graph, 0)
+            call("hipGraphDestroy", graph)
+            return replay, {lease.counter, lease.workspace}
+
+        (first, held), (second, others) = capture(), capture()
+        assert not held & others
+        call("hipGraphLaunch", first, stream)
+        call("hipGraphExecDestroy", first)
+        third, while_in_flight = capture()
+        assert not held & while_in_flight
+        handle.synchronize()
+        assert_close(seen, x.mean())
+        fourth, afterwards = capture()
+        assert afterwards == held
+        for replay in (second, third, fourth):
+            call("hipGraphExecDestroy", replay)
 
 
 def test_before_rocm_6_1_2_a_capture_takes_only_calls_that_are_set_up(hip):
@@ -282,8 +314,9 @@ def test_a_system_cache_made_for_the_base_arch_serves_the_device(hip, tmp_path):
     target = backends.target("gfx942")
     for launch in next(ranked(SOFTMAX, target)).plan.launches:
         source = assemble(launch.kernel, target, True)
-        cache.write(
-            cache.path_of(source, target, tmp_path / "kernels"), cache.compiled(source, target)
+        kernel_cache.write(
+            kernel_cache.path_of(source, target, tmp_path / "kernels"),
+            kernel_cache.compiled(source, target),
         )
     os.environ.update(MIOPY_SYSTEM_CACHE=str(tmp_path), MIOPY_CACHE_DIR=str(tmp_path / "empty"))
     no_compiling = mock.patch.object(
@@ -311,3 +344,8 @@ def test_tensors_of_rocms_pytorch_get_the_hip_backend_and_their_current_stream(h
         miopy.execute(SOFTMAX, input=x, output=y)
     assert {launch[1:] for launch in hip.launches} == {(1, stream)}
     assert_close(y.numpy(), softmax(X))
+
+
+@pytest.mark.parametrize("device", [0, 1])
+def test_a_launch_takes_all_the_shared_memory_and_no_more(hip, device):
+    assert_takes_all_there_is(miopy.Handle("hip", device))

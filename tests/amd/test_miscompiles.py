@@ -12,7 +12,7 @@ import pytest
 import miopy
 from miopy.execution.cache import forget_choices
 from miopy.execution.choice import ranked
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.source import Source, assemble
 
 from .disassembly import disassemble
@@ -71,8 +71,8 @@ def vectorising():
 
 def nll_kernel(arch):
     target = backends.target(arch)
-    solution = next(each for each in ranked(BACKWARD, target) if each.solver == "nll.columns")
-    (launch,) = solution._choice.plan.launches
+    solution = next(each for each in ranked(BACKWARD, target) if each.solver.name == "nll.columns")
+    (launch,) = solution.plan.launches
     return assemble(launch.kernel, target, True), target
 
 
@@ -102,8 +102,8 @@ def test_vectorising_flips_half_of_them(hip):
 def test_code_that_was_stored_vectorised_is_not_used(hip, tmp_path, variable):
     source, target = nll_kernel("gfx942")
     with vectorising():
-        code = cache.compiled(source, target)
-        assert cache.write(cache.path_of(source, target, tmp_path / "kernels"), code)
+        code = kernel_cache.compiled(source, target)
+        assert kernel_cache.write(kernel_cache.path_of(source, target, tmp_path / "kernels"), code)
     os.environ[variable] = str(tmp_path)
     np.testing.assert_array_equal(nll_gradient(), GRADIENT)
 
@@ -134,7 +134,7 @@ def test_no_floats_are_packed(arch):
     source, target = nll_kernel(arch)
 
     def packs():
-        code = cache.compiled(source, target)
+        code = kernel_cache.compiled(source, target)
         return any(line.startswith("v_pk_mul_f32") for line in disassemble(code, arch))
 
     assert not packs()

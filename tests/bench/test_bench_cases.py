@@ -9,6 +9,7 @@ import pytest
 import miopy
 from miopy.bench import cases
 from miopy.bench.traffic import LARGE, fewest_bytes
+from miopy.problems import BUILT_IN
 
 
 def tensor(*shape, dtype="float16", strides=None):
@@ -37,6 +38,13 @@ def test_each_awkward_shape_is_large_in_three_dtypes_and_both_directions():
 def test_labels_tell_cases_apart(suite):
     listed = cases.SUITES[suite]()
     assert len({case.label for case in listed}) == len(listed) > 0
+
+
+def test_the_layers_are_those_that_miopy_has_at_their_floors():
+    assert {case.op for case in cases.layers()} <= set(BUILT_IN)
+    layers = [case for case in cases.layers() if case.op == "rms_norm"]
+    assert [round(case.floor_bytes / 4.24e6) for case in layers] == [158, 317, 317]
+    assert all(list(case.problem.outputs) == ["grad_input", "grad_weight"] for case in layers)
 
 
 def test_the_cases_need_no_torch():

@@ -9,16 +9,15 @@ import torch
 from rich.progress import Progress
 
 import miopy
-from miopy.bench import cases, chains, comparison, runner, tensors, warming
+from miopy.bench import cases, chains, comparison, runner, tables, tensors, warming
 from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Clock
 from miopy.bench.verification import Wide, verify
+from miopy.problems import BUILT_IN
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.losses.class_loss import ClassLoss
-from miopy.problems.names import OPERATORS
 from miopy.tuning import samples
 
-BUILT_IN = [op for op, kind in OPERATORS.items() if kind.__module__.startswith("miopy.problems")]
 CPU = torch.device("cpu")
 
 
@@ -27,13 +26,15 @@ def tensor(*shape, **fields):
 
 
 def operator(op, first=None, **fields):
-    return OPERATORS[op](**OPERATORS[op].operands_for(first or tensor(5, 7, 3)) | fields)
+    return BUILT_IN[op](**BUILT_IN[op].operands_for(first or tensor(5, 7, 3)) | fields)
 
 
 def variants(op):
-    if issubclass(OPERATORS[op], SoftmaxOperator):
+    if op == "rms_norm":
+        return [{}, {"weight": tensor(7, 3), "eps": 0.1}]
+    if issubclass(BUILT_IN[op], SoftmaxOperator):
         return [{"dim": 1}, {"mode": "instance", "alpha": 0.3, "beta": 0.7}]
-    more = {"weight": tensor(7), "ignore_index": 2} if issubclass(OPERATORS[op], ClassLoss) else {}
+    more = {"weight": tensor(7), "ignore_index": 2} if issubclass(BUILT_IN[op], ClassLoss) else {}
     more |= {"label_smoothing": 0.1} if op == "cross_entropy" else {}
     more |= {"target": tensor(7, 1)} if op == "mse_loss" else {}
     return [{"reduction": "none"}, {"reduction": "sum"}, {"reduction": "mean", **more}]
@@ -192,3 +193,15 @@ def test_a_worker_that_dies_ends_the_compiles_ahead_with_a_warning():
 
     with pytest.warns(miopy.MiopyWarning, match="not compiled ahead"):
         list(warming.warm([Fatal()], CPU, jobs=1))
+
+
+def test_new_shapes_are_timed_and_verified(cpu):
+    with Progress(disable=True) as progress:
+        run = runner.Runner(cpu, [], progress).run([], [], [], ["smooth_l1_loss", "nll_loss"])
+    assert run.passed
+    ways = [f"miopy {way}" for way in ("repeated", "new rows", "new columns", "new scalar")]
+    assert [
+        way for way, timing in run.new_shapes["smooth_l1_loss"].items() if timing.time_us
+    ] == ways
+    assert list(run.new_shapes["nll_loss"]) == ways[:3]
+    assert "new scalar" in "".join(table.markdown() for table in tables.of_run(run))

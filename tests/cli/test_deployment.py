@@ -11,7 +11,7 @@ import miopy
 from miopy import settings
 from miopy.bench.cases import published
 from miopy.cli import options, precompile
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.source import assemble
 from miopy.solvers import SOLVERS
 from miopy.tuning.database import Records
@@ -158,7 +158,7 @@ def test_with_no_file_compile_covers_the_published_cases(cli, planned):
     handle = miopy.Handle("cpu", 1)
     for case in published()[::7]:
         best = miopy.solutions(case.problem, handle=handle)[0]
-        assert sources(best._solver, case.problem, handle.properties, best.config) <= planned
+        assert sources(best._choice.solver, case.problem, handle.properties, best.config) <= planned
 
 
 def test_amd_kernels_are_described_and_outlive_a_change_of_compiler(cli, monkeypatch):
@@ -177,13 +177,13 @@ def test_amd_kernels_are_described_and_outlive_a_change_of_compiler(cli, monkeyp
     version.rename(version.with_name("5.7"))
     monkeypatch.setenv("MIOPY_SYSTEM_CACHE", "out")
     monkeypatch.setattr(settings, "_warned", {})
-    monkeypatch.delattr(cache, "compile_now")
+    monkeypatch.delattr(kernel_cache, "compile_now")
     problem, solver = options.parse(L1.split()), SOLVERS["pointwise.vector"]
     plan = solver.plan(problem, device, next(iter(solver.configs(problem, device))))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         for variant in precompile.variants(plan, device):
-            assert cache.compiled(variant.source, device).startswith(b"\x7fELF")
+            assert kernel_cache.compiled(variant.source, device).startswith(b"\x7fELF")
     (warning,) = caught
     assert "compiler version 5.7" in str(warning.message)
 
@@ -217,7 +217,7 @@ def test_cache_shows_and_clears_only_its_own_kernels(cli, monkeypatch, tmp_path)
         Path("user/kernels/gfx942/6/my-copy"),
     ]
     for path in own + kept:
-        cache.write(path, b"code")
+        kernel_cache.write(path, b"code")
     os.utime(own[-1], (0, 0))
     for path in (Path("user/notes.txt"), Path("user/kernels/gfx942/6", other)):
         path.write_text("mine")

@@ -39,7 +39,7 @@ def test_the_seed_decides_the_data(cli):
 
 
 def test_a_wrong_result_fails(cli, refusal, monkeypatch):
-    monkeypatch.setattr(miopy.Softmax, "_value", staticmethod(miopy.LogSoftmax._value))
+    monkeypatch.setattr(miopy.Softmax, "normalised", staticmethod(miopy.LogSoftmax.normalised))
     assert refusal(SOFTMAX).startswith("output: 96 of 96 elements are wrong")
     assert cli(f"{SOFTMAX} --no-verify").fields["verified"] == "no"
 

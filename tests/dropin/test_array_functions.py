@@ -112,3 +112,13 @@ def test_it_warns_at_each_call_where_pytorch_does(name, recwarn):
     for _ in range(2):
         getattr(functional, name)(*(tensor.numpy() for tensor in tensors))
     assert [(str(w.message), w.filename) for w in recwarn] == [(m, __file__) for m in theirs] * 2
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("shape", [[6], (5, 6), torch.Size([6])])
+def test_rms_norm_matches_pytorch(shape, dtype):
+    """So small that the default eps counts."""
+    x, weight = (1e-3 * torch.randn(4, 5, 6)).to(dtype), torch.randn(shape).to(dtype)
+    for more in ((), (weight,), (weight, 1e-4)):
+        expected = torch.nn.functional.rms_norm(x, shape, *more)
+        torch.testing.assert_close(functional.rms_norm(x, shape, *more), expected)

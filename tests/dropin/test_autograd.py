@@ -21,22 +21,22 @@ from torch_calls import (
 )
 
 import miopy
-from miopy.execution import immediate
+from miopy.execution import planning
 from miopy.torch import functional as F
 
 
 @pytest.fixture
 def problems(monkeypatch):
     """The problems that are prepared, each with the direct launch that GPU tensors get."""
-    prepared, bind = [], immediate.bind
+    prepared, bind = [], planning.bind
 
-    def bind_directly(problem, arrays):
+    def bind_directly(pose, problem, arrays):
         prepared.append(problem)
-        call = bind(problem, arrays)
+        call = bind(pose, problem, arrays)
         call.is_direct = True
         return call
 
-    monkeypatch.setattr(immediate, "bind", bind_directly)
+    monkeypatch.setattr(planning, "bind", bind_directly)
     return prepared
 
 

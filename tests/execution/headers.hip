@@ -21,6 +21,7 @@ extern "C" __global__ void __launch_bounds__(128)
   for (int i = 0; i < 8; ++i) x[0] += wide[i] * shuffle_xor(loose[i], 1);
   x[1] = group_reduce<16, 128>(x[1], Max()) + group_reduce<128>(x[0], Sum());
   store(out, x);
+  x[0] += *dynamic_shared<float>();
   store<false>(out + 3, x);
   if (grid_sum<128>(x, partials, counter)) *out = from_float<bf16>(x[0]);
 }

@@ -8,7 +8,7 @@ import pytest
 
 import miopy
 from execution.toys import INPUT, PROBLEM, TARGET, assert_solves, names, raises, toy
-from miopy.runtime import cache
+from miopy.runtime import kernel_cache
 
 pytestmark = pytest.mark.filterwarnings("error")
 SOFTMAX = miopy.Softmax(input=INPUT)
@@ -17,7 +17,7 @@ SAVED = (Path(__file__).parent / "version_1" / "solution.json").read_text()
 
 def test_listing_compiles_and_times_nothing(monkeypatch, restart):
     restart()
-    monkeypatch.setattr(cache, "compiled", raises(AssertionError))
+    monkeypatch.setattr(kernel_cache, "compiled", raises(AssertionError))
     listed = miopy.solutions(PROBLEM)
     assert {"pointwise.vector", "pointwise.strided"} <= set(names(listed))
     assert {solution.time_us for solution in listed} == {None}
@@ -95,6 +95,15 @@ def test_a_config_that_is_gone_gives_way_to_the_guess():
     with pytest.warns(miopy.MiopyWarning, match="has no config {'block': 7}"):
         solution = miopy.Solution.from_json(text)
     assert solution.time_us is None
+    assert_solves(solution)
+
+
+@pytest.mark.parametrize("solver", ["gone", "softmax.rows", "pointwise.transposed"])
+def test_a_solver_that_is_gone_or_declines_gives_way_to_the_heuristic(solver):
+    text = json.dumps(json.loads(SAVED) | {"solver": solver})
+    with pytest.warns(miopy.MiopyWarning, match=f"there is no solver '{solver}' for this mse_loss"):
+        solution = miopy.Solution.from_json(text)
+    assert repr(solution) == repr(miopy.solutions(PROBLEM)[0])
     assert_solves(solution)
 
 

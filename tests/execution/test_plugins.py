@@ -10,7 +10,7 @@ from elftools.elf.elffile import ELFFile
 
 import miopy
 from execution.fixtures import run_python
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.source import assemble
 
 ROOT = Path(__file__).parents[2]
@@ -81,7 +81,7 @@ def test_the_documented_headers_compile(arch):
     except miopy.BackendError as error:
         pytest.skip(str(error))
     kernel = miopy.Kernel(Path(__file__).with_name("headers.hip"), "uses_every_promise")
-    code = cache.compiled(assemble(kernel, device, aligned=False), device)
+    code = kernel_cache.compiled(assemble(kernel, device, aligned=False), device)
     symbols = ELFFile(io.BytesIO(code)).get_section_by_name(".symtab")
     (function,) = symbols.get_symbol_by_name(kernel.name)
     assert function["st_info"]["type"] == "STT_FUNC"
@@ -119,7 +119,7 @@ def test_each_broken_plugin_is_named_and_the_rest_keeps_working(tmp_path):
     modules = {
         "raises": "1 / 0",
         "exits": "raise SystemExit(3)",
-        "copycat": "import miopy\nclass Mine(miopy.MSELoss): op = 'mse_loss'",
+        "copycat": "import miopy\nfor _ in 'ab':\n class Mine(miopy.MSELoss): op = 'mine'",
         "abstract": "import miopy\n@miopy.register_solver\nclass S(miopy.Solver): name = 's'",
         "twin": "from execution.toys import toy\ntoy('pointwise.strided', {'bias': 1}, priority=9)",
     }

@@ -13,7 +13,7 @@ from miopy.cli import options
 from miopy.execution.choice import ranked
 from miopy.problems.command import command_line
 from miopy.problems.names import OPERATORS
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.source import assemble
 
 ARRAYS = {"input": np.full(8, 3, np.float32), "target": np.full(8, 2, np.float32)}
@@ -194,7 +194,7 @@ def test_the_gpus_compilers_take_whole_numbers_and_refuse_a_spare_member(with_pa
     def build(member):
         problem = with_parameter(int, member)(**ARRAYS, k=3)
         (launch,) = next(ranked(problem, device)).plan.launches
-        return cache.compile_now(assemble(launch.kernel, device, True), device)
+        return kernel_cache.compile_now(assemble(launch.kernel, device, True), device)
 
     assert b"pointwise_linear" in build("int k;")
     with pytest.raises(miopy.CompileError, match="more members"):

@@ -18,8 +18,8 @@ def launches(monkeypatch):
     made, launcher = [], Emulator.launcher
 
     def counted(*given):
-        launch = launcher(*given)
-        return lambda stream: made.append(stream) or launch(stream)
+        configure, submit = launcher(*given)
+        return configure, lambda stream: made.append(stream) or submit(stream)
 
     monkeypatch.setattr(Emulator, "launcher", counted)
     return made

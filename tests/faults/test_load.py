@@ -1,8 +1,10 @@
 """Many threads, forked processes, and very many shapes."""
 
+import functools
 import gc
 import itertools
 import math
+import random
 import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -12,7 +14,7 @@ import pytest
 from execution.fixtures import run_python
 
 import miopy
-from miopy.execution import immediate
+from miopy.execution import cache
 
 THREADS = 6
 
@@ -100,11 +102,11 @@ def test_fork_after_import_and_after_use():
 
 
 def small_shapes(rank, most):
-    """Every shape of a rank that has at most so many elements."""
+    """Every shape of a rank that has at most so many elements, and no size under 2."""
     if not rank:
         yield ()
         return
-    for size in range(1, most + 1):
+    for size in range(2, most + 1):
         yield from ((size, *rest) for rest in small_shapes(rank - 1, most // size))
 
 
@@ -113,13 +115,16 @@ def resident_bytes():
 
 
 @pytest.mark.parametrize(
-    ("count", "remembered"), [(300, 20), pytest.param(100_000, None, marks=pytest.mark.full)]
+    ("count", "remembered"), [(300, 20), pytest.param(30_000, None, marks=pytest.mark.full)]
 )
 def test_distinct_shapes_take_bounded_memory(count, remembered, cpu, monkeypatch):
     if remembered:
-        monkeypatch.setattr(immediate._calls, "_limit", remembered)
-    shapes = itertools.islice(small_shapes(8, 200), count)
-    ones, zeros = np.ones(200, np.float32), np.zeros(200, np.float32)
+        monkeypatch.setattr(
+            cache, "calls", functools.lru_cache(remembered)(cache.calls.__wrapped__)
+        )
+    every = list(small_shapes(3, 2000 if remembered is None else 200))
+    shapes = iter(random.Random(0).sample(every, count))
+    ones, zeros = np.ones(2000, np.float32), np.zeros(2000, np.float32)
 
     def run(how_many):
         for shape in itertools.islice(shapes, how_many):

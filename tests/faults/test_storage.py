@@ -20,7 +20,7 @@ from runtime.kernels import launch, written
 
 import miopy
 from miopy.plan import KERNELS
-from miopy.runtime import cache, files, source
+from miopy.runtime import files, kernel_cache, source
 
 WORK = """
     import miopy
@@ -77,7 +77,7 @@ def test_damaged_files_are_replaced(damage, folder, restart, monkeypatch, timing
     restart()
     assert len(work()) == 1
     restart()
-    monkeypatch.setattr(cache, "compile_now", raises(AssertionError))
+    monkeypatch.setattr(kernel_cache, "compile_now", raises(AssertionError))
     assert (work(), len(timings)) == ([], 2)
 
 
@@ -200,7 +200,7 @@ def test_code_is_not_loaded_from_a_folder_that_others_can_write(
         (folder / "kernels").chmod(0o777)
     else:
         monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
-    monkeypatch.setattr(cache, "read", raises(AssertionError))
+    monkeypatch.setattr(kernel_cache, "read", raises(AssertionError))
     (warning,) = work()
     assert "other users can write it" in warning
 

@@ -15,8 +15,9 @@ import torch
 import miopy
 from miopy import dtypes
 from miopy.accuracy import Answer, verify
-from miopy.problems.sample_case import SampleCase, transposed, typed
+from miopy.problems.sample_case import SampleCase, last_dims, transposed, typed
 from miopy.problems.tensor import dense
+from miopy.testing.posing import posed
 from miopy.tuning import samples
 
 pytestmark = pytest.mark.gpu
@@ -39,6 +40,8 @@ CASES = {
     "softmax_interleaved": (miopy.LogSoftmax, (7, 12001, 3), False, {"dim": 1}),
     "cross_entropy": (miopy.CrossEntropyLoss, (3, 21, 4096), False, SUM),
     "cross_entropy_saved": (miopy.CrossEntropyLoss, (101, 1000), True, NONE | {"save": True}),
+    "rms_norm": (miopy.RMSNorm, (101, 1000), False, {"weight": last_dims(1)}),
+    "rms_norm_backward": (miopy.RMSNorm, (101, 1024), True, {"weight": last_dims(1, "float32")}),
     "nll_gather": (miopy.NLLLoss, (101, 1000), False, NONE),
     "nll_positions": (miopy.NLLLoss, (100003, 1), False, NONE | {"last": typed("uint8")}),
     "nll_backward": (miopy.NLLLoss, (3, 21, 4096), True, NONE),
@@ -92,7 +95,7 @@ def test_many_rows(case):
     operator, tile, backward, changes = CASES[case]
     repeats = ELEMENTS // math.prod(tile) + 1
     small, big = (
-        SampleCase(case, shape, "float16", **changes).problem(operator, "float16", backward)
+        posed(SampleCase(case, shape, "float16", **changes), operator, "float16", backward)
         for shape in (tile, (repeats * tile[0], *tile[1:]))
     )
     data, operands = samples.sample(small), big.operator.inputs | big.inputs

@@ -174,3 +174,33 @@ def test_find_ranks_solutions_and_execute_takes_the_best(gpu):
     assert miopy.solutions(problem, handle=gpu)[0].solver == found[0].solver
     for solution in found:
         verify(to_numpy(solution.execute(input=torch.from_numpy(VALUES).cuda())["output"]), VALUES)
+
+
+def weight_gradient(make):
+    problem = miopy.RMSNorm.training_case(miopy.TensorDescriptor(shape=(512, 4096))).backward()
+    arrays = {name: make(tensor.shape) for name, tensor in problem.operands.items()}
+    return lambda: miopy.execute(problem, **arrays), miopy.solutions(problem)[0].workspace_bytes
+
+
+def test_pytorch_counts_and_frees_the_workspace():
+    run, needed = weight_gradient(lambda shape: torch.ones(shape, device="cuda"))
+    torch.cuda.reset_peak_memory_stats()
+    before = torch.cuda.memory_allocated()
+    assert run()["grad_weight"].sub(512).abs().max().item() < 0.01
+    assert torch.cuda.max_memory_allocated() >= before + needed > before + (1 << 20)
+    assert torch.cuda.memory_allocated() == before
+
+
+def test_so_does_cupy():
+    cupy = pytest.importorskip("cupy")
+    run, needed = weight_gradient(lambda shape: cupy.ones(shape, "float32"))
+    pool = cupy.cuda.MemoryPool()
+    with cupy.cuda.using_allocator(pool.malloc):
+        gradient = run()["grad_weight"]
+    assert abs(gradient.get() - 512).max() < 0.01
+    assert pool.total_bytes() >= needed and pool.used_bytes() == 0
+
+
+def test_a_handle_takes_pytorchs_generic_stream():
+    with (stream := torch.Stream("cuda")):
+        assert miopy.Handle(stream=stream).stream == torch.cuda.current_stream().cuda_stream != 0

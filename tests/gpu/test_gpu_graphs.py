@@ -81,6 +81,27 @@ def test_two_graphs_replay_side_by_side():
         step.verify()
 
 
+def test_destroyed_graphs_keep_no_memory():
+    problem = miopy.RMSNorm.training_case(miopy.TensorDescriptor(shape=(512, 4096))).backward()
+    arrays = {n: torch.randn(t.shape, device="cuda") for n, t in problem.operands.items()}
+    assert miopy.solutions(problem)[0].workspace_bytes > 1 << 20
+    expected = miopy.execute(problem, **arrays)["grad_weight"].clone()
+    pool, held = miopy.Handle()._context.scratch, set()
+    with torch.cuda.stream(stream := torch.cuda.Stream()):
+        stream.wait_stream(torch.cuda.default_stream())
+        for _ in range(500):
+            graph = torch.cuda.CUDAGraph()
+            graph.capture_begin()
+            miopy.execute(problem, **arrays)
+            held.add(pool.lease(stream.cuda_stream).workspace)
+            graph.capture_end()
+            arrays["grad_weight"].zero_()
+            graph.replay()
+            del graph  # while it may still be running
+            assert torch.equal(arrays["grad_weight"], expected)
+    assert len(held) <= 25
+
+
 if __name__ == "__main__":
     first = Step()
     first.replay_and_verify()

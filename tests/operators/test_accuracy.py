@@ -67,6 +67,15 @@ def test_a_big_sum_of_equal_terms(size, handle):
     check(miopy.L1Loss(input=tensor, target=tensor, reduction="sum"), handle, data=data)
 
 
+@layouts
+@pytest.mark.parametrize("shape", [(40_000, 8), (3, LENGTH)])
+def test_rms_norm_sums_equal_terms_along_rows_and_columns(shape, transposed, handle):
+    x = in_layout(np.full(shape, 0.1), transposed)
+    problem = miopy.RMSNorm(input=x, weight=x[0].copy(), eps=1e-6)
+    check(problem, handle, data={"input": x})
+    check(problem.backward(), handle, data={"input": x, "grad_output": x, "weight": x[0]})
+
+
 def test_a_big_gradient_summed_back(handle):
     data = {"input": np.full((1 << 18, 2), 0.1, np.float32), "target": np.zeros(2, np.float32)}
     check(miopy.MSELoss(**data).backward(wanted="target"), handle, data=data)

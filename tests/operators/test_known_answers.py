@@ -2,20 +2,20 @@
 
 import numpy as np
 import pytest
-from edge_cases import EDGE_CASES, HANDED_OVER
+from edge_cases import EDGE_CASES, HANDED_OVER, LAYER_EDGE_CASES
 from pydantic import ValidationError
 
 import miopy
-from miopy.problems.names import OPERATORS
+from miopy.problems import BUILT_IN
 from miopy.tuning import samples
 
-CASES = [case for case in EDGE_CASES if case.name not in HANDED_OVER]
+CASES = [case for case in EDGE_CASES + LAYER_EDGE_CASES if case.name not in HANDED_OVER]
 ANSWERED = [pytest.param(case, id=case.name) for case in CASES if not case.error]
 REFUSED = [pytest.param(case, id=case.name) for case in CASES if case.error]
 
 
 def described(case, **more):
-    operator = OPERATORS[case.op]
+    operator = BUILT_IN[case.op]
     names = operator.operands_for(miopy.TensorDescriptor(shape=()))
     fields = dict(zip(names, case.args, strict=True)) | case.kwargs | more
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
@@ -31,7 +31,9 @@ def gradients(case, problem):
 @pytest.mark.parametrize("save", [False, pytest.param(True, marks=pytest.mark.full)])
 @pytest.mark.parametrize("case", ANSWERED)
 def test_every_solver_gives_the_answer(case, save, handle):
-    problem, arrays = described(case, **({} if "softmax" in case.op else {"save": save}))
+    problem, arrays = described(
+        case, **({"save": save} if "save" in BUILT_IN[case.op].model_fields else {})
+    )
     for solution in miopy.solutions(problem, handle=handle):
         results = solution.execute(**arrays)
         case.check_output(results["output"])

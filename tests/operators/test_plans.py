@@ -12,7 +12,7 @@ import miopy
 from miopy import Device, TensorDescriptor
 from miopy.execution.choice import ranked
 from miopy.plan import KERNELS
-from miopy.runtime import arguments, backends, cache
+from miopy.runtime import arguments, backends, kernel_cache
 from miopy.runtime.source import assemble
 from miopy.solvers import SOLVERS
 from miopy.testing import cases
@@ -90,6 +90,7 @@ def test_kernels_depend_on_arch_and_wave_size_alone():
         for problem in (
             miopy.Softmax(input=tensor, dim=dim),
             miopy.MSELoss(input=tensor, target=tensor),
+            miopy.RMSNorm.training_case(tensor).backward(),
             miopy.NLLLoss(**miopy.NLLLoss.operands_for(tensor)),
             miopy.CrossEntropyLoss(**miopy.CrossEntropyLoss.operands_for(tensor)),
         ):
@@ -101,7 +102,10 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
     reached, every = defaultdict(set), [kernel for case in SMOKE for kernel in kernels(case, H100)]
     for case in SMOKE:
         for solution in ranked(case.problem, H100):
-            reached[solution.solver] |= {case.wave_size, "off" if any(case.offsets) else "aligned"}
+            reached[solution.solver.name] |= {
+                case.wave_size,
+                "off" if any(case.offsets) else "aligned",
+            }
     built_in = [name for name, s in SOLVERS.items() if type(s).__module__.startswith("miopy.")]
     assert {name: reached[name] for name in built_in} == dict.fromkeys(
         built_in, frozenset({32, 64, "off", "aligned"})
@@ -117,6 +121,7 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
             for w in ("rows", "columns")
             for p in ("resident", "streamed", "partial", "apply")
         ),
+        *((walk, "resident") for walk in ("column_terms", "column_sums")),
         *(("linear", task) for task in ("forward", "backward", "from_slope")),
         *(("sum_back", task) for task in ("backward", "copy")),
     }
@@ -125,7 +130,7 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
 def assert_nvrtc_builds(launch, arch, aligned):
     """Code for that arch, which takes the launch's arguments and its block."""
     device = backends.target(arch)
-    code = cache.compiled(assemble(launch.kernel, device, aligned), device)
+    code = kernel_cache.compiled(assemble(launch.kernel, device, aligned), device)
     built_for, parameter_bytes, most_threads = cubin.declared(code, launch.kernel.name)
     assert (built_for, parameter_bytes) == (arch, len(arguments.pack(launch)))
     assert most_threads == launch.block

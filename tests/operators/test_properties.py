@@ -109,8 +109,16 @@ def class_losses(draw):
     return draw(either_direction(forward))
 
 
+@st.composite
+def norms(draw):
+    input = draw(tensors(draw(shapes(least_rank=1)), draw(floats)))
+    row = input.shape[-draw(seldom(st.integers(1, len(input.shape)), 1)) :]
+    weight = draw(seldom(st.none(), True)) and draw(tensors(row, draw(seldom(floats, input.dtype))))
+    return draw(either_direction(miopy.RMSNorm(input=input, normalized_shape=row, weight=weight)))
+
+
 @pytest.mark.parametrize("examples", [10, pytest.param(40, marks=pytest.mark.full)])
-@pytest.mark.parametrize("family", [pointwise_losses, softmaxes, class_losses])
+@pytest.mark.parametrize("family", [pointwise_losses, softmaxes, class_losses, norms])
 def test_any_layout_conforms(family, examples, handle):
     # Shrinking would compile for minutes, and a failure already prints its `miopy run` line.
     @settings(

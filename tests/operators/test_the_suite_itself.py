@@ -10,7 +10,7 @@ import pytest
 import miopy
 from miopy import TensorDescriptor
 from miopy.solvers import SOLVERS
-from miopy.testing import cases, check, report, selftest, suite
+from miopy.testing import cases, check, report, selftest, suite, tiers
 
 SOURCE = Path(__file__).with_name("planted.hip")
 FAULTS = {
@@ -79,6 +79,17 @@ def test_cases_have_gtest_names_that_differ():
     names = [case.name("GPU") for case in cases(full=True)]
     assert len(set(names)) == len(names)
     assert any(name.startswith("Smoke/GPU_SmoothL1LossForward_FP") for name in names)
+
+
+def test_a_new_operator_changes_no_other_ones_cases(monkeypatch):
+    before = cases(full=True)
+    added = type("AAALoss", (miopy.MSELoss,), {})
+    monkeypatch.setattr(tiers, "BUILT_IN", {"aaa_loss": added} | tiers.BUILT_IN)
+    after = cases(full=True)
+    own = [case for case in after if isinstance(case.problem.operator, added)]
+    assert [case for case in after if case not in own] == before
+    assert 0 < len(own) < len(before) // 20  # its family's samples are not run again
+    assert cases(added, miopy.L1Loss)[-5:] == cases(miopy.L1Loss)[-5:]
 
 
 def test_a_solver_gets_the_cases_that_it_serves(planted):

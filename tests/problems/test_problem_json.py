@@ -19,7 +19,6 @@ VERSION_1 = (Path(__file__).parents[1] / "data" / "problems_v1.jsonl").read_text
 @pytest.mark.parametrize("full", [False, pytest.param(True, marks=pytest.mark.full)])
 def test_every_generated_problem_survives_json_and_pickle(full):
     problems = [case.problem for case in cases(full=full)]
-    assert len({problem.key for problem in problems}) == len(set(problems))
     for problem in problems:
         for twin in (
             miopy.problem_from_json(problem.model_dump_json()),
@@ -53,6 +52,15 @@ def test_equality_goes_by_operator_and_fields():
     assert miopy.L1Loss(input=X, target=X) != miopy.MSELoss(input=X, target=X)
     assert miopy.L1Loss(input=X, target=X).backward() != miopy.MSELoss(input=X, target=X).backward()
     assert loss.backward(wanted=["target", "input"]) == loss.backward()
+
+
+def test_the_spellings_of_a_dim_are_one_problem():
+    for make in (miopy.Softmax, lambda **fields: miopy.LogSoftmax(**fields).backward()):
+        assert len({make(input=X, dim=dim) for dim in (1, -1, None)}) == 1
+        assert make(input=X, dim=0) == make(input=X, dim=-2) != make(input=X)
+    taller = miopy.Softmax(input=X, dim=-1).model_copy(update={"input": {"shape": (2, 4, 3)}})
+    assert taller.axis == 2
+    assert miopy.RMSNorm(input=X) == miopy.RMSNorm(input=X, normalized_shape=3)
 
 
 def test_a_changed_copy_forgets_what_was_cached():

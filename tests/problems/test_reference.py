@@ -7,7 +7,8 @@ import torch
 import miopy
 from miopy import dtypes
 from miopy.accuracy import Answer, verify
-from miopy.problems.sample_case import SampleCase, shaped, typed
+from miopy.problems.sample_case import SampleCase, last_dims, shaped, typed
+from miopy.testing.posing import posed
 from miopy.tuning import samples
 
 REDUCTIONS = [{"reduction": reduction} for reduction in ("none", "sum", "mean")]
@@ -22,6 +23,11 @@ POINTWISE = {
 }
 CLASSES = [{}, {"weight": shaped(5), "ignore_index": 2}]
 VARIANTS = {
+    miopy.RMSNorm: [
+        ((6,), {"normalized_shape": (6,), "eps": 0.25, "weight": last_dims(1)}),
+        ((4, 5, 6), {"normalized_shape": (6,), "eps": 0.0}),
+        ((3, 4, 5, 6), {"normalized_shape": (5, 6), "eps": 0.25, "weight": last_dims(2)}),
+    ],
     **{
         operator: [
             ((4, 5, 6), fields | reduction | operands)
@@ -63,7 +69,7 @@ def assert_same(answer, tensor):
 @pytest.mark.parametrize("operator", VARIANTS)
 def test_the_reference_agrees_with_pytorch(operator):
     for shape, changes in VARIANTS[operator]:
-        backward = SampleCase("", shape, "float32", **changes).problem(operator, "float32", True)
+        backward = posed(SampleCase("", shape, "float32", **changes), operator, "float32", True)
         forward = backward.forward
         data = samples.sample(backward, seed=1) | samples.sample(forward)
         tensors = {name: widened(data[name]) for name in forward.inputs}

@@ -10,7 +10,7 @@ ADDRESS = 0x5000
 
 
 def torch_stream(device):
-    return SimpleNamespace(cuda_stream=ADDRESS, device_index=device)
+    return SimpleNamespace(__cuda_stream__=lambda: (0, ADDRESS), device_index=device)
 
 
 def cupy_stream(device):

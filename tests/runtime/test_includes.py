@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import miopy
-from miopy.runtime import backends, cache
+from miopy.runtime import backends, kernel_cache
 from miopy.runtime.source import assemble
 from runtime.kernels import launch, written
 
@@ -53,7 +53,7 @@ def test_a_file_counts_as_often_as_cpp_says(folder, lines, arch):
     source = written(
         folder, "int* out", "*out = sum;", f"{before} static_assert(sum == {SUMS[lines]});"
     )
-    assert b"kernel" in cache.compile_now(
+    assert b"kernel" in kernel_cache.compile_now(
         assemble(miopy.Kernel(source, "kernel"), device, True), device
     )
 

@@ -35,7 +35,7 @@ def test_a_macro_stays_one_macro(defines, tmp_path):
 
 def test_the_digest_does_not_depend_on_where_miopy_is_installed(tmp_path, monkeypatch, restart):
     def digest():
-        kernel = miopy.Kernel(source.KERNELS / "nll_gather.hip", "kernel")
+        kernel = miopy.Kernel(source.KERNELS / "losses" / "nll_gather.hip", "kernel")
         return source.assemble(kernel, DEVICE, aligned=True).digest
 
     here = digest()

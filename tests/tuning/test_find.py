@@ -101,7 +101,7 @@ def test_a_partial_search_never_displaces_the_heuristics_choice(options):
         ({"block": 32}, "16 of 48 elements are wrong"),  # left unwritten
         ({"litter": 1}, "counter to be left at zero"),
         ({"block": 2048}, "1 to 1024 threads"),
-        ({"spins": 2**70}, "fits an i64"),
+        ({"spins": 2**70}, "fit their types"),
     ],
 )
 def test_a_faulty_candidate_is_dropped_and_execute_avoids_it(config, reason, cpu):
@@ -112,7 +112,7 @@ def test_a_faulty_candidate_is_dropped_and_execute_avoids_it(config, reason, cpu
     assert [warning.filename for warning in caught] == [__file__]
     assert names(miopy.solutions(PROBLEM)) == ["sound", "faulty"]
     assert_solves()
-    counter = cpu._context.scratch.lease(0, 0).counter
+    counter = cpu._context.scratch.lease(0).counter
     assert np.ctypeslib.ctypes.c_int.from_address(counter).value == 0
 
 

@@ -6,7 +6,7 @@
 #include "rowwise/op.hip"
 
 struct Op : Defaults {
-  float eps, inverse_length;
+  float eps, inverse_length, eps_of_row;  // the last is eps times the length
   struct Row {
     float scale, projection;
   };
@@ -23,14 +23,14 @@ struct Op : Defaults {
   }
 
   MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position&, bool, Totals&) const {
-    const float mean_square = s.sum[0] * inverse_length + eps;
-    row.scale = fast_inverse_root(mean_square);
-    row.projection = s.sum[BACKWARD] * inverse_length * fast_reciprocal(mean_square);
+    row.scale = fast_inverse_root(s.sum[0] * inverse_length + eps);
+    // Rounded once, since a gradient that lies nearly along the row cancels against it.
+    row.projection = s.sum[BACKWARD] / (s.sum[0] + eps_of_row);
   }
 
   MIOPY_INLINE Values<2> result(const Row& row, const Element& x) const {
     const float input = x.in[0], upstream = x.in[BACKWARD], normed = input * row.scale;
     if (!BACKWARD) return {weighted(normed, x)};
-    return {(weighted(upstream, x) - input * row.projection) * row.scale, upstream * normed};
+    return {fmaf(-input, row.projection, weighted(upstream, x)) * row.scale, upstream * normed};
   }
 };

@@ -98,6 +98,8 @@ class Norm(RowwiseOperator):
             ),
             SampleCase("columns", (48, 40), FP16, BACKWARD, every=transposed, weight=weight),
             SampleCase("interleaved", (3, 2001), FP32, BACKWARD, every=transposed, weight=weight),
+            SampleCase("long_columns", (16, 300), BFP16, every=transposed, weight=wide),
+            SampleCase("interleaved_even", (8, 700), FP16, every=transposed, weight=weight),
             SampleCase("mixed", (9, 136), BFP16, weight=wide, output_dtype=FP32),
             SampleCase("upstream0", (31, 40), FP32, BACKWARD, weight=weight, upstream=repeated()),
             SampleCase("no_rows", (0, 8), FP16, BACKWARD, weight=weight),

@@ -39,7 +39,7 @@ class RMSNorm(Norm):
             sums=1 + backward,
             row_floats=2,
             defines={"BACKWARD": backward},
-            arguments=[self._eps, 1 / max(self.length, 1)],
+            arguments=[self._eps, 1 / max(self.length, 1), self._eps * self.length],
         )
 
     def _mean(self, x: Array) -> Array:

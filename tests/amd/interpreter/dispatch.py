@@ -61,32 +61,32 @@ class Kernel:
             self._memory.view(base + each["p_vaddr"], content.size)[:] = content
         return base
 
-    def run(self, grid, block, arguments, device):
+    def run(self, grid, block, arguments, device, dynamic_shared=0):
         """`arguments` are the bytes of the parameters that the source declares."""
         # The compiler counts on a size that is a multiple of 16.
         size = self._metadata[".kernarg_segment_size"]
         packet = self._memory.allocate(_PACKET_BYTES + size + -size % 16, None)
         try:
-            self._describe(packet, grid, block, arguments)
+            self._describe(packet, grid, block, arguments, dynamic_shared)
             memory = Global(self._memory.bytes, self._memory.within_reach(device))
             waves_a_block = -(-block // self._declared.wave_size)
             at_once = max(_LANES_AT_ONCE // block, 1)
             for first in range(0, math.prod(grid), at_once):
                 blocks = np.arange(first, min(first + at_once, math.prod(grid)))
                 waves = self._start(blocks, waves_a_block, grid, block, packet)
-                waves.spaces = self._spaces(memory, blocks.size, waves_a_block)
+                waves.spaces = self._spaces(memory, blocks.size, waves_a_block, dynamic_shared)
                 self._program.run(waves, self._entry, waves_a_block)
         except Fault as fault:
             raise Fault(f"{self._name} on {self._declared.arch}: {fault}") from None
         finally:
             self._memory.free(packet)
 
-    def _describe(self, packet, grid, block, arguments):
+    def _describe(self, packet, grid, block, arguments, dynamic_shared):
         """Write HSA's dispatch packet, and after it the arguments, the hidden ones included."""
         shape = block, 1, 1
         threads = map(math.prod, zip(grid, shape, strict=True))
         struct.pack_into("<4x3H2x3I", self._memory.view(packet, _PACKET_BYTES), 0, *shape, *threads)
-        hidden = {"hidden_grid_dims": 3, "hidden_dynamic_lds_size": 0}
+        hidden = {"hidden_grid_dims": 3, "hidden_dynamic_lds_size": dynamic_shared}
         for axis, count, size in zip("xyz", grid, shape, strict=True):
             hidden |= {f"hidden_block_count_{axis}": count, f"hidden_group_size_{axis}": size}
             hidden |= {f"hidden_remainder_{axis}": 0, f"hidden_global_offset_{axis}": 0}
@@ -121,11 +121,11 @@ class Kernel:
         waves.set_vector(0, threads)
         return waves
 
-    def _spaces(self, memory, blocks, waves_a_block):
+    def _spaces(self, memory, blocks, waves_a_block, dynamic_shared):
         threads, declared = waves_a_block * self._declared.wave_size, self._declared
         spaces = {
             "global": memory,
-            "shared": Local("shared", declared.shared_bytes, blocks, threads),
+            "shared": Local("shared", declared.shared_bytes + dynamic_shared, blocks, threads),
             "private": Local("private", declared.scratch_bytes, blocks * threads, 1),
         }
         return spaces | {"flat": Flat(spaces)}

@@ -65,10 +65,22 @@ __all__ = [
     "synchronize",
 ]
 
-if TYPE_CHECKING:
+if TYPE_CHECKING:  # for editors and type checkers: an operator works without a line here
+    from miopy.problems.activations.log_softmax import LogSoftmax as LogSoftmax
+    from miopy.problems.activations.softmax import Softmax as Softmax
+    from miopy.problems.losses.cross_entropy import CrossEntropyLoss as CrossEntropyLoss
+    from miopy.problems.losses.hinge_embedding import HingeEmbeddingLoss as HingeEmbeddingLoss
+    from miopy.problems.losses.huber import HuberLoss as HuberLoss
+    from miopy.problems.losses.l1 import L1Loss as L1Loss
+    from miopy.problems.losses.margin_ranking import MarginRankingLoss as MarginRankingLoss
+    from miopy.problems.losses.mse import MSELoss as MSELoss
+    from miopy.problems.losses.nll import NLLLoss as NLLLoss
+    from miopy.problems.losses.smooth_l1 import SmoothL1Loss as SmoothL1Loss
+    from miopy.problems.losses.soft_margin import SoftMarginLoss as SoftMarginLoss
+    from miopy.problems.norms.rms_norm import RMSNorm as RMSNorm
 
     def __getattr__(name: str) -> Any:
-        """A built-in operator's class."""
+        """Any other built-in operator."""
 
 else:
     globals().update({operator.__name__: operator for operator in BUILT_IN.values()})

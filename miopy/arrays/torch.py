@@ -33,6 +33,8 @@ class Torch(Library):
         self._torch = torch
         self.pointer = torch.Tensor.data_ptr  # type: ignore[method-assign]  # saves a frame
         self._place = functools.cache(self._place_of)
+        self._empty = functools.cache(self._empty_on)
+        self._gpus = functools.cache(torch.cuda.device_count)
 
     def _place_of(self, device: Any) -> Place:
         if device.type == "cuda":  # ROCm builds call their devices so too
@@ -124,10 +126,16 @@ class Torch(Library):
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         if min(layout.strides, default=0) < 0:
             raise OperandError(f"PyTorch has no negative strides, so it cannot hold {layout}")
-        return functools.partial(
-            self._torch.empty_strided,
-            layout.shape,
-            layout.strides,
-            dtype=getattr(self._torch, layout.dtype),
-            device=like.device,
-        )
+        torch, device = self._torch, like.device
+        shape, strides, dtype = layout.shape, layout.strides, getattr(torch, layout.dtype)
+        here = functools.partial(self._empty(device), shape, strides, dtype)
+        if device.index is None or self._gpus() == 1:
+            return here
+        there = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
+        current, index = torch._C._cuda_getDevice, device.index
+        return lambda: here() if current() == index else there()
+
+    def _empty_on(self, device: Any) -> Any:
+        # Inductor's allocators skip the argument parser and the dispatcher, which are most of the
+        # cost of torch.empty. The GPU's serves the current device only.
+        return getattr(self._torch._C._dynamo.guards, f"_empty_strided_{device.type}")

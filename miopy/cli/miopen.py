@@ -55,50 +55,50 @@ def _spaced(values: Values) -> TensorDescriptor:
     return _tensor(values, strides=(outermost * (1 if values["contiguous"] else 2), *inner))
 
 
-def _normalised(values: Values, **parameters: Any) -> Any:
+def _normalised(values: Values, **parameters: Any) -> Operator:
     operator = miopy.LogSoftmax if values["algorithm"] == 2 else miopy.Softmax
     return operator(input=_tensor(values), **parameters)
 
 
-def _softmax(values: Values) -> Any:
+def _softmax(values: Values) -> Operator:
     over = {"dim": 1} if values["mode"] else {"mode": "instance"}
     shape = tuple(values[size] for size in "nchw")
     blend = {name: values[name] for name in ("alpha", "beta")}
     return _normalised(values | {"shape": shape}, **over, **blend)
 
 
-def _softmax_v3(values: Values) -> Any:
+def _softmax_v3(values: Values) -> Operator:
     return _normalised(values, dim=values["dim"])
 
 
-def _smooth_l1(values: Values) -> Any:
+def _smooth_l1(values: Values) -> Operator:
     x = _tensor(values)
     return miopy.SmoothL1Loss(
         input=x, target=_swapped(x, values), reduction=values["reduction"], beta=values["beta"]
     )
 
 
-def _margin_ranking(values: Values) -> Any:
+def _margin_ranking(values: Values) -> Operator:
     x = _swapped(_tensor(values), values)
     return miopy.MarginRankingLoss(
         input1=x, input2=x, target=x, reduction=values["reduction"], margin=values["margin"]
     )
 
 
-def _hinge_embedding(values: Values) -> Any:
+def _hinge_embedding(values: Values) -> Operator:
     target = _tensor(values, dtype="int8")
     return miopy.HingeEmbeddingLoss(
         input=_spaced(values), target=target, reduction=values["reduction"], margin=values["margin"]
     )
 
 
-def _soft_margin(values: Values) -> Any:
+def _soft_margin(values: Values) -> Operator:
     strides = values["strides"]
     x = _spaced(values) if strides == (-1,) else _tensor(values, strides=strides)
     return miopy.SoftMarginLoss(input=x, target=_tensor(values), reduction=values["reduction"])
 
 
-def _nll(values: Values) -> Any:
+def _nll(values: Values) -> Operator:
     x = _tensor(values)
     target = dense(miopy.NLLLoss.operands_for(x)["target"].shape, "int32")
     return miopy.NLLLoss(

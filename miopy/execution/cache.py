@@ -14,7 +14,7 @@ Calls = list[tuple[Callable[..., bool], Any]]
 _MOST_ALIKE = 32
 
 
-@functools.lru_cache(2048, typed=True)
+@functools.lru_cache(2048)
 def calls(*key: Hashable) -> Calls:
     """The calls for a key, which says what is to be done and need not tell all arrays apart.
 

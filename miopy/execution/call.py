@@ -130,7 +130,7 @@ class Call:
         self.is_direct = ordering.is_direct and not binding.borrowed
         """Whether a launch is no more than `invoker(pointers, stream())`."""
         like, allocator = example[binding.leader], binding.library.allocator
-        self._allocators = [
+        self.allocators = [
             (name, allocator(operands[name], like, program.context)) for name in binding.missing
         ]
         self._binding = binding
@@ -142,7 +142,7 @@ class Call:
     def __call__(self, arrays: Arrays) -> Arrays:
         """The outputs by name. Those that `arrays` lacks are added to it."""
         binding = self._binding
-        for name, allocate in self._allocators:
+        for name, allocate in self.allocators:
             arrays[name] = allocate()
         held = arrays | self._borrow(arrays) if binding.borrowed else arrays
         pointers, outputs = [], {}  # up to Python 3.11, loops are quicker than comprehensions

@@ -49,8 +49,9 @@ class Driver(ABC):
     def check_set_up(self, stream: int) -> None:  # noqa: B027
         """Raise BackendError if loading or allocating now could spoil the stream's capture."""
 
-    def is_current(self, device: int) -> bool:
-        return True
+    def test_of_current(self, device: int) -> Callable[[], bool]:
+        """A quick test of whether `device` is the thread's current one."""
+        return lambda: True
 
     @abstractmethod
     def load(self, code: bytes, entry: str) -> Any:

@@ -2,7 +2,7 @@
 
 import ctypes
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -71,21 +71,29 @@ class CudaDriver(GpuDriver):
             max_shared_bytes=attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN"),
         )
 
-    @contextmanager
-    def _activate(self, device: int) -> Iterator[None]:
-        # The primary context is the one that the runtime API, and so every array library, uses.
+    def _primary(self, device: int) -> int:
+        """The context that the runtime API, and so every array library, uses."""
         if device not in self._contexts:
             self._contexts[device] = int(self._call("DevicePrimaryCtxRetain", device))
-        self._call("CtxPushCurrent", driver.CUcontext(self._contexts[device]))
+        return self._contexts[device]
+
+    @contextmanager
+    def _activate(self, device: int) -> Iterator[None]:
+        self._call("CtxPushCurrent", driver.CUcontext(self._primary(device)))
         try:
             yield
         finally:
             self._call("CtxPopCurrent")
 
-    def is_current(self, device: int) -> bool:
+    def test_of_current(self, device: int) -> Callable[[], bool]:
         # cuCtxGetDevice fails where no context is current, which compute-sanitizer reports.
-        status, current = driver.cuCtxGetCurrent()
-        return not status and int(current) == self._contexts.get(device)
+        current, primary = driver.cuCtxGetCurrent, self._primary(device)
+
+        def is_current() -> bool:
+            status, context = current()
+            return not status and int(context) == primary
+
+        return is_current
 
     def _wrap_stream(self, stream: int) -> Any:
         return driver.CUstream(stream)

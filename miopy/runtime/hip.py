@@ -81,9 +81,12 @@ class HipDriver(GpuDriver):
         finally:
             self._call("SetDevice", former)
 
-    def is_current(self, device: int) -> bool:
-        status, current = self._api.hipGetDevice()
-        return not status and bool(current == device)
+    def test_of_current(self, device: int) -> Callable[[], bool]:
+        def is_current() -> bool:
+            status, current = self._api.hipGetDevice()
+            return not status and bool(current == device)
+
+        return is_current
 
     def _error(self, name: str, status: Any) -> BackendError:
         # From ROCm 7 an error stays until it is read, and PyTorch would raise it as its own.

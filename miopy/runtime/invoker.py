@@ -50,22 +50,21 @@ class Invoker:
     def __call__(
         self, pointers: list[int], stream: int, workspace: int = 0, fault: int = 0, counter: int = 0
     ) -> None:
-        """Scratch memory that is not given is found. With `counter`, give `workspace`."""
-        program = self._program
-        if program.pending.raised and not fault:
-            self.context.raise_pending()
-        if not program.is_current():
-            with self.context.active():
-                return self(pointers, stream, workspace, fault, counter)
-        if program.takes_scratch:
-            fault = fault or ctypes.addressof(program.pending)
-            if program.leases and not counter:
-                return self._launch_with_lease(pointers, stream, workspace, fault)
-            pointers = [*pointers, workspace, counter, fault]
-        self._launch(pointers, stream)
+        """Scratch memory that is not given is found.
 
-    def _launch(self, pointers: list[int], stream: int) -> None:
+        With `counter`, give `workspace` too, and make the device current.
+        """
         program = self._program
+        if not counter:
+            if program.pending.raised and not fault:
+                self.context.raise_pending()
+            if not program.is_current():
+                with self.context.active():
+                    return self(pointers, stream, workspace, fault)
+            if program.leases:
+                return self._launch_with_lease(pointers, stream, workspace, fault)
+        if program.takes_scratch:
+            pointers = [*pointers, workspace, counter, fault or program.fault]
         with program.lock:
             # A training loop's allocator hands out the same addresses at every step.
             if pointers != program.pointers or program.launches is not self._launches:
@@ -83,22 +82,22 @@ class Invoker:
         if size and allocator and not lease.capture:
             workspace = allocator.allocate(size, stream)
             try:
-                return self._launch([*pointers, workspace, counter, fault], stream)
+                return self.__call__(pointers, stream, workspace, fault, counter)
             finally:
                 allocator.free(workspace)
         with lease.lock:
             if lease.workspace_bytes < size:
                 context.scratch.grow(lease, size, stream)
-            pointers = [*pointers, workspace or lease.workspace, counter, fault]
-            if context.driver.shares_host_memory:
-                return self._launch_watching(pointers, stream, counter)
-            self._launch(pointers, stream)
+            launch = self._launch_watching if context.driver.shares_host_memory else self.__call__
+            launch(pointers, stream, workspace or lease.workspace, fault, counter)
 
-    def _launch_watching(self, pointers: list[int], stream: int, counter: int) -> None:
+    def _launch_watching(
+        self, pointers: list[int], stream: int, workspace: int, fault: int, counter: int
+    ) -> None:
         """On the emulator, which outlives a kernel that fails with some of its tickets taken."""
         tickets = ctypes.c_uint32.from_address(counter)
         try:
-            self._launch(pointers, stream)
+            self(pointers, stream, workspace, fault, counter)
             if tickets.value:
                 name = self._program.steps[-1].kernel.name
                 raise BackendError(f"{name}: expected the counter to be left at zero")

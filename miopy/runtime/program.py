@@ -1,7 +1,6 @@
 """A plan's kernels on one device, which plans that differ in sizes and scalars alone can share."""
 
 import ctypes
-import functools
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -30,6 +29,7 @@ class Loaded(NamedTuple):
     """Which of those takes which of a call's."""
     parameters: memoryview
     shared_room: int
+    name: str
 
 
 def steps_of(plan: Plan) -> list[Step]:
@@ -53,8 +53,8 @@ class Program:
         self.leases = Scratch.COUNTER in used or Scratch.WORKSPACE in used
         sources = (Path(step.kernel.source) for step in steps)
         self.counter_offset = max(map(context.scratch.counter_offset, sources), default=0)
-        self.pending = context.fault
-        self.is_current = functools.partial(context.driver.is_current, context.place.device)
+        self.pending, self.fault = context.fault, ctypes.addressof(context.fault)
+        self.is_current = context.driver.test_of_current(context.place.device)
         if Scratch.FAULT in used and not context.driver.shares_host_memory:
             context.report_at_exit()
         self.variants: list[list[Loaded] | None] = [None, None]
@@ -84,27 +84,26 @@ class Program:
         pointers = parameters[: 8 * len(step.buffers)].cast("Q")
         places = [(at, self._slots.index(name)) for at, name in enumerate(step.buffers) if name]
         configure, submit = context.driver.launcher(function, buffer)
-        return Loaded(submit, configure, pointers, places, parameters, room)
+        return Loaded(submit, configure, pointers, places, parameters, room, step.kernel.name)
 
     def write(
         self, loaded: list[Loaded], launches: Sequence[PackedLaunch], pointers: list[int]
     ) -> None:
         """Make a variant's kernels ready to submit. The caller holds `lock`."""
-        is_configured = loaded is self.loaded and launches is self.launches
         self.pointers = None
-        if not is_configured:
-            self.loaded = []
-            for step, kernel, launch in zip(self.steps, loaded, launches, strict=True):
-                if launch.shared_bytes > kernel.shared_room:
+        if launches is not self.launches or loaded is not self.loaded:
+            self.launches = ()
+            for (_, configure, _, _, parameters, room, name), launch in zip(loaded, launches):  # noqa: B905
+                if launch.shared_bytes > room:
                     raise BackendError(
-                        f"{step.kernel.name}: expected at most {kernel.shared_room} bytes of "
-                        f"dynamic shared memory on this device, got {launch.shared_bytes}"
+                        f"{name}: expected at most {room} bytes of dynamic shared memory on this "
+                        f"device, got {launch.shared_bytes}"
                     )
-                kernel.parameters[:] = launch.arguments
-                kernel.configure(launch)
+                parameters[:] = launch.arguments
+                configure(launch)
             self.loaded, self.launches = loaded, launches
         for kernel in loaded:
-            parameters = kernel.pointers
+            among = kernel.pointers
             for place, slot in kernel.places:
-                parameters[place] = pointers[slot]
+                among[place] = pointers[slot]
         self.pointers = pointers.copy()

@@ -1,35 +1,20 @@
 """A problem made ready for tensors of one kind, at the least cost a call."""
 
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial
 from logging import DEBUG
 
-import torch
 from torch import Tensor
 
 from miopy import settings
 from miopy.execution import planning
 from miopy.execution.call import Call
-from miopy.problems import Problem, TensorDescriptor
+from miopy.problems import Problem
 
 Prepared = Callable[[Sequence[Tensor]], list[Tensor]]
 """Takes a problem's inputs and returns its outputs, both in the problem's order."""
 
-_guards = torch._C._dynamo.guards
 _logs = settings.logger.isEnabledFor
 _pointer = Tensor.data_ptr
-
-
-def _allocator(tensor: TensorDescriptor, device: torch.device) -> Callable[[], Tensor]:
-    shape, strides, dtype = tensor.shape, tensor.strides, getattr(torch, tensor.dtype)
-    # Inductor's allocators skip the argument parser and the dispatcher, which are most of the
-    # cost of torch.empty. The GPU's serves the current device only.
-    here = partial(getattr(_guards, f"_empty_strided_{device.type}"), shape, strides, dtype)
-    if device.type == "cpu" or torch.cuda.device_count() == 1:
-        return here
-    there = partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
-    current, index = torch._C._cuda_getDevice, device.index
-    return lambda: here() if current() == index else there()
 
 
 def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Prepared]:
@@ -48,8 +33,7 @@ def prepare(problem: Problem, example: Mapping[str, Tensor]) -> Prepared:
     call, launch_with_care = _bind(problem, example)
     if not call.is_direct:
         return launch_with_care
-    device = next(iter(example.values())).device
-    first, *others = (_allocator(tensor, device) for tensor in problem.outputs.values())
+    first, *others = (allocate for _, allocate in call.allocators)
     invoke, stream = call.invoker.__call__, call.stream
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
@@ -73,14 +57,13 @@ def prepare_sole_output(problem: Problem, example: Mapping[str, Tensor]) -> Call
     call, launch_with_care = _bind(problem, example)
     if not call.is_direct:
         return lambda *inputs: launch_with_care(inputs)[0]
-    (result,) = problem.outputs.values()
-    allocate = _allocator(result, next(iter(example.values())).device)
+    ((_, allocate),) = call.allocators
     invoke, stream = call.invoker.__call__, call.stream
 
     def launch(*inputs: Tensor) -> Tensor:
         if _logs(DEBUG):
             return launch_with_care(inputs)[0]
-        output = allocate()
+        output: Tensor = allocate()
         invoke([*map(_pointer, inputs), _pointer(output)], stream())
         return output
 

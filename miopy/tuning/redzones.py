@@ -135,7 +135,7 @@ def launcher(
 ) -> Iterator[Callable[[Buffers, int], None]]:
     """Launches on a stream, with scratch memory of its own that is checked afterwards."""
     context, room = invoker.context, _bytes(invoker.workspace_bytes)
-    with Staging(context, stream) as staging, context.private_fault() as fault:
+    with context.active(), Staging(context, stream) as staging, context.private_fault() as fault:
         workspace = Redzoned(staging, room, _filled(room, stale), GUARD_BYTE, 0, guard)
         counter = Redzoned(staging, _COUNTER, _filled(_COUNTER, 0), GUARD_BYTE, 0, guard)
         scratch = workspace.pointer, ctypes.addressof(fault), counter.pointer

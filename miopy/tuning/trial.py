@@ -74,7 +74,7 @@ class Trial:
         calls = 1 if driver.shares_host_memory else max(len(self._copies), 4)
         invoker = solution._invoker(self._context)
         invoker.prepare()
-        with redzones.launcher(invoker) as launch, self._context.active():
+        with redzones.launcher(invoker) as launch:
 
             def work(stream: int) -> None:
                 for copy in itertools.islice(itertools.cycle(self._copies), calls):

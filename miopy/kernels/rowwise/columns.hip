@@ -146,8 +146,10 @@ struct Tile : TileDefaults {
 
 // Left to itself the compiler may take a few registers more than let 1024 threads share a unit.
 constexpr bool fits_64_registers = BLOCK == 512 || (keeps_floats && ITEMS * VECTOR <= 32 && !ROWS);
+constexpr bool fits_80_registers = phase == Phase::partial && is_light && VECTOR == 8 && ITEMS <= 4;
+constexpr int threads_a_unit = fits_64_registers ? 1024 : fits_80_registers ? 768 : 0;
 
-extern "C" __global__ void MIOPY_BOUNDS(BLOCK, fits_64_registers ? 1024 / BLOCK : 0)
+extern "C" __global__ void MIOPY_BOUNDS(BLOCK, threads_a_unit / BLOCK)
     rowwise_columns(const Tensors tensors, const Op op, const Geometry geometry,
                     const Position step, const i32 lanes_log2) {
   await_stream();

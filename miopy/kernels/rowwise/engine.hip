@@ -17,6 +17,10 @@
 constexpr bool writes = Outputs::size > 0;
 constexpr bool finishes = phase == Phase::merge ? !writes : phase != Phase::partial;
 
+// Whether a thread keeps little but one input's elements. Where those are 16-bit, the compiler left
+// to itself may take a few registers more than let one more block share a unit.
+constexpr bool is_light = Inputs::size == 1 && !Columns::size && !ROWS;
+
 struct TileDefaults {
   static constexpr int rows = 1;
   static constexpr bool loads_columns = false, sums_columns = false;

@@ -136,7 +136,7 @@ struct Tile : TileDefaults {
   }
 };
 
-extern "C" __global__ void __launch_bounds__(BLOCK)
+extern "C" __global__ void MIOPY_BOUNDS(BLOCK, is_light&& VECTOR == 8 ? 1024 / BLOCK : 0)
     rowwise_interleaved(const Tensors tensors, const Op op, const Geometry geometry,
                         const Interleaving interleaving) {
   await_stream();

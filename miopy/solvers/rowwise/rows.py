@@ -55,6 +55,12 @@ def _chunked(lanes: int, items: int, phase: str) -> Config:
     return {"lanes": lanes, "items": items, "block": lanes, "phase": phase}
 
 
+def _blocks_a_unit(work: Work, block: int, items: int) -> int:
+    """Left to itself, the compiler may take a few registers more than let so many share a unit."""
+    only_maps = not work.formula.sums and work.inputs == 1
+    return 2 if block == 512 else 5 if only_maps and (block, items) == (256, 4) else 0
+
+
 class Rows(RowSolver):
     def obstacle(self, work: Work) -> str | None:
         if not work.has_contiguous_rows:
@@ -121,9 +127,7 @@ class Rows(RowSolver):
                 "RAGGED": may_share or work.is_ragged,
                 "IN_STEP": not any(skew % work.vector for skew in skews),
                 "SUMS_COLUMNS": blocks > 0,
-                # Left to itself the compiler may take a few registers more than let two wide
-                # blocks share a unit.
-                "BLOCKS_A_UNIT": blocks or (2 if block == 512 else 0),
+                "BLOCKS_A_UNIT": blocks or _blocks_a_unit(work, block, items),
                 "PACKED": work.itemsize == 2 and (blocks > 0 or items * work.inputs > 4),
             },
             work.kept,

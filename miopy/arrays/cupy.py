@@ -27,7 +27,7 @@ class CuPy(Library):
         current = self._cupy.cuda.get_current_stream
         return lambda: current(place.device).ptr
 
-    def stream_allocator(self) -> StreamAllocator:
+    def stream_allocator(self, is_current: bool) -> StreamAllocator | None:
         held: dict[int, Any] = {}
 
         def allocate(size: int, stream: int) -> int:
@@ -35,7 +35,7 @@ class CuPy(Library):
             held[memory.ptr] = memory
             return int(memory.ptr)
 
-        return StreamAllocator(allocate, held.pop)
+        return StreamAllocator(allocate, held.pop) if is_current else None
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         cupy, device, span = self._cupy, like.device.id, layout.span

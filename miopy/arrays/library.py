@@ -49,7 +49,7 @@ class StreamAllocator(NamedTuple):
     """A library's own pool. It hands out freed memory again only for work on the same stream."""
 
     allocate: Callable[[int, int], int]
-    """The address of so many bytes, for use on the library's current stream, which is given."""
+    """The address of so many bytes, for use on a stream."""
     free: Callable[[int], object]
 
 
@@ -84,8 +84,8 @@ class Library(ABC):
         """A function that gives the library's current stream on a device."""
         return lambda: 0
 
-    def stream_allocator(self) -> StreamAllocator | None:
-        """For scratch memory on the current device, if the library has one."""
+    def stream_allocator(self, is_current: bool) -> StreamAllocator | None:
+        """For scratch memory on the current device and on its current stream, or else on any."""
         return None
 
     @abstractmethod

@@ -116,7 +116,7 @@ class Torch(Library):
         # torch.cuda.current_stream() alone costs as much as a launch.
         return functools.partial(self._torch._C._cuda_getCurrentRawStream, place.device)
 
-    def stream_allocator(self) -> StreamAllocator:
+    def stream_allocator(self, is_current: bool) -> StreamAllocator:
         core = self._torch._C
         return StreamAllocator(
             core._cuda_cudaCachingAllocator_raw_alloc,

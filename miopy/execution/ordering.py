@@ -8,7 +8,7 @@ import numpy as np
 from miopy import dtypes, settings
 from miopy.arrays import HOST, Library
 from miopy.arrays.dlpack import DLPack, Loan
-from miopy.arrays.library import StreamAllocator, array_at
+from miopy.arrays.library import array_at
 from miopy.errors import OperandError
 from miopy.execution.placement import WORKSPACE, Placement
 from miopy.plan import VECTOR_BYTES
@@ -37,15 +37,14 @@ class Ordering:
 
         named = at.handle.stream
         streams: list[Callable[[], int]] = []
-        self.allocator: StreamAllocator | None = None
-        """That of the library whose stream it is."""
-        if named is None and at.place != HOST:
-            kinds = {type(library): library for library in libraries.values()}
-            # DLPack orders a producer's work before ours, but has no way to order ours before
-            # what the producer does next.
-            self._waits |= kinds.pop(DLPack, None) is not None
+        kinds = {type(library): library for library in libraries.values() if at.place != HOST}
+        # DLPack orders a producer's work before ours, but has no way to order ours before what the
+        # producer does next.
+        self._waits |= kinds.pop(DLPack, None) is not None and named is None
+        if named is None:
             streams = [library.stream(at.place) for library in kinds.values()]
-            self.allocator = next(iter(kinds.values())).stream_allocator() if kinds else None
+        first = next(iter(kinds.values()), None)
+        self.allocator = first.stream_allocator(is_current=named is None) if first else None
         self.stream, *self._other_streams = streams or [lambda: named or 0]
         self.is_direct = not (self._waits or self._takes_workspace or self._other_streams)
 

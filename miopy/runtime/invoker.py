@@ -11,6 +11,7 @@ from miopy.plan import VECTOR_BYTES, Plan
 from miopy.runtime.arguments import PackedLaunch, packed
 from miopy.runtime.context import Context
 from miopy.runtime.program import Loaded, Program, steps_of
+from miopy.runtime.scratch import PER_THREAD_STREAM
 
 Layouts = Mapping[str, Layout]
 
@@ -79,7 +80,7 @@ class Invoker:
         lease, size = context.scratch.lease(stream), 0 if workspace else self.workspace_bytes
         counter = lease.counter + self._program.counter_offset
         # No allocator says whether it knows of a capture, and so would keep the memory for it.
-        if size and allocator and not lease.capture:
+        if size and allocator and not lease.capture and stream != PER_THREAD_STREAM:
             workspace = allocator.allocate(size, stream)
             try:
                 return self.__call__(pointers, stream, workspace, fault, counter)

@@ -15,7 +15,7 @@ _SLAB_BYTES = 1 << 20
 _COUNTERS_BYTES = 128
 """Pieces of this size hold counters alone, and so stay zero."""
 _COUNTER_BYTES = 4
-_PER_THREAD_STREAM = 2  # in HIP and CUDA, one handle that names another stream in each thread
+PER_THREAD_STREAM = 2  # in HIP and CUDA, one handle that names another stream in each thread
 
 
 @dataclass
@@ -58,7 +58,7 @@ class ScratchPool:
 
     def lease(self, stream: int) -> Lease:
         capture = self._driver.capture_id(stream)
-        owner = stream if stream != _PER_THREAD_STREAM else threading.current_thread()
+        owner = stream if stream != PER_THREAD_STREAM else threading.current_thread()
         lease = self._leases.get((owner, capture > 0))
         if lease and lease.capture == capture:
             return lease

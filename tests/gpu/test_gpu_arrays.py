@@ -1,5 +1,6 @@
 """Each array library on a GPU, and `find` there."""
 
+import functools
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -179,14 +180,18 @@ def test_find_ranks_solutions_and_execute_takes_the_best(gpu):
 def weight_gradient(make):
     problem = miopy.RMSNorm.training_case(miopy.TensorDescriptor(shape=(512, 4096))).backward()
     arrays = {name: make(tensor.shape) for name, tensor in problem.operands.items()}
-    return lambda: miopy.execute(problem, **arrays), miopy.solutions(problem)[0].workspace_bytes
+    return functools.partial(miopy.execute, problem, **arrays), miopy.solutions(problem)[
+        0
+    ].workspace_bytes
 
 
-def test_pytorch_counts_and_frees_the_workspace():
+@pytest.mark.parametrize("names_stream", [False, True])
+def test_pytorch_counts_and_frees_the_workspace(names_stream):
+    handle = miopy.Handle(stream=torch.cuda.current_stream() if names_stream else None)
     run, needed = weight_gradient(lambda shape: torch.ones(shape, device="cuda"))
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
-    assert run()["grad_weight"].sub(512).abs().max().item() < 0.01
+    assert run(handle=handle)["grad_weight"].sub(512).abs().max().item() < 0.01
     assert torch.cuda.max_memory_allocated() >= before + needed > before + (1 << 20)
     assert torch.cuda.memory_allocated() == before
 

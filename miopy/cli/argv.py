@@ -1,4 +1,4 @@
-"""Taking a command's args apart. They come from a shell or from a workload file alike."""
+"""Taking a command's arguments apart. They come from a shell or from a workload file alike."""
 
 import itertools
 import re
@@ -48,7 +48,13 @@ class Parser:
     def values_of(self, args: Sequence[str]) -> dict[str, str]:
         expect_values(args, self._valued)
         # To click, "=" after a short option is part of its value.
-        split = [part for arg in args for part in re.split(r"(?<=^-[A-Za-z])=", arg)]
+        split = [
+            part
+            for arg in args
+            for part in (
+                arg.split("=", 1) if arg[2:3] == "=" and arg[:2] in self._valued else [arg]
+            )
+        ]
         try:
             context = self._command.make_context(None, split)
         except click.NoSuchOption as error:

@@ -122,10 +122,12 @@ _COMMON = {
 class Base(NamedTuple):
     build: Callable[[Values], Operator]
     flags: Mapping[str, Flag]
+    parser: Parser
 
 
 def _base(build: Callable[[Values], Operator], **flags: Flag) -> Base:
-    return Base(build, _COMMON | flags)
+    flags = _COMMON | flags
+    return Base(build, flags, Parser({key: flag[:2] for key, flag in flags.items()}))
 
 
 BASES = {
@@ -217,8 +219,8 @@ def flags_of(name: str) -> Iterator[tuple[str, str]]:
 
 def parse(args: Sequence[str]) -> Command:
     """What the args after `MIOpenDriver` ask for."""
-    (build, flags), dtype = _split(args[0] if args else "")
-    given = Parser({key: flag[:2] for key, flag in flags.items()}).values_of(args[1:])
+    (build, flags, parser), dtype = _split(args[0] if args else "")
+    given = parser.values_of(args[1:])
     values: Values = {key: flag.default for key, flag in flags.items()}
     values |= {key: flags[key].read(text) for key, text in given.items()}
     if values["iter"] < 1:

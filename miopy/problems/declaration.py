@@ -53,7 +53,7 @@ class Operator(Problem):
 
     @classmethod
     def sample_cases(cls) -> Iterable["SampleCase"]:
-        """Problems that the conformance suite would not think of, such as a kernel's edges."""
+        """Cases for the conformance suite, such as a kernel's edges, besides those of the bases."""
         return ()
 
     @classmethod

@@ -15,7 +15,6 @@ from miopy.errors import MiopyError
 from miopy.execution.solution import Solution
 from miopy.plan import Device, Plan
 from miopy.problems import BUILT_IN, Backward, Operator, Problem
-from miopy.problems.declaration import inherited_over
 from miopy.problems.names import OPERATORS, is_built_in
 from miopy.problems.problem import SAVED
 from miopy.problems.sample_case import SampleCase
@@ -148,12 +147,30 @@ def _varied(name: str, plain: Iterable[Case]) -> Iterator[Case]:
         yield dataclasses.replace(case, offsets=offsets, wave_size=wave)
 
 
-def _sampled(members: Sequence[type[Operator]], is_wide: bool, full: bool) -> Iterator[Case]:
-    """The cases of operators that share their sample cases."""
-    listed = [*sweeps.LAYOUTS, *members[0].sample_cases()]
+def _samples(operator: type[Operator], bases: Iterable[type]) -> list[SampleCase]:
+    """Those that these of its bases declare. A family's may not suit it, but its own must."""
+    samples: dict[str, SampleCase] = {}
+    for base in bases:
+        for sample in vars(base)["sample_cases"].__func__(operator):
+            is_own = base is operator and sample.label not in samples
+            if is_own and not posed(sample, operator, sample.dtype, sample.backward):
+                raise MiopyError(f"{operator.__name__} refuses its sample case {sample.label!r}")
+            samples[sample.label] = sample
+    return list(samples.values())
+
+
+def _declaring(operator: type[Operator]) -> list[type]:
+    return [base for base in operator.__mro__[::-1] if "sample_cases" in vars(base)]
+
+
+def _swept(
+    members: Sequence[type[Operator]], bases: Iterable[type], is_wide: bool, full: bool
+) -> Iterator[Case]:
+    """The sweeps and the samples of `bases`, dealt among operators that share them."""
+    listed = [*sweeps.LAYOUTS, *_samples(members[0], bases)]
     has_axis = bool(fields.axis_field(members[0]))
     if is_wide:
-        dealt = [*_dealt([*listed, *sweeps.wide(has_axis)], members, varied=full)]
+        dealt = [*_dealt([*listed, *sweeps.wide(has_axis)], members, full)]
     else:
         dealt = [*_dealt(listed, members, full), *_dealt(sweeps.narrow(has_axis), members, False)]
     return _varied(members[0].op, dealt)
@@ -163,25 +180,26 @@ def _of_built_ins(full: bool) -> Iterator[Case]:
     """A family's samples run once, so that the suite grows with families, not members."""
     for operator in BUILT_IN.values():
         yield from _varied(operator.op, _from_fields(operator))
-        family = [BUILT_IN[op] for op in operator.sampled_on]
-        if not family or _samples_of(operator) is not _samples_of(family[0]):
-            yield from _sampled([operator], False, full)
-        elif operator is family[0]:
-            yield from _sampled(family, False, full)
-
-
-def _samples_of(operator: type[Operator]) -> type:
-    return operator.__mro__[inherited_over(operator, "sample_cases")]
+        bases, family = _declaring(operator), [BUILT_IN[op] for op in operator.sampled_on]
+        if not family:
+            yield from _swept([operator], bases, False, full)
+            continue
+        shared = [base for base in bases if all(issubclass(each, base) for each in family)]
+        if operator is family[0]:
+            yield from _swept(family, shared, False, full)
+        own = _samples(operator, [base for base in bases if base not in shared])
+        yield from _varied(operator.op, _dealt(own, [operator], full))
 
 
 def _of_operator(
     operator: type[Operator], plugins: Sequence[type[Solver]], full: bool
 ) -> list[Case]:
     """miopy's samples are written for its own kernels, so those of `plugins` get more besides."""
-    samples = _samples_of(operator)
-    is_known = is_built_in(samples) and samples is not Operator
-    is_wide = not is_known or any(solver.is_for(operator) for solver in plugins)
-    return [*_varied(operator.op, _from_fields(operator)), *_sampled([operator], is_wide, full)]
+    bases = _declaring(operator)
+    has_family = any(is_built_in(base) and base is not Operator for base in bases)
+    is_wide = not has_family or any(solver.is_for(operator) for solver in plugins)
+    swept = _swept([operator], bases, is_wide, full)
+    return [*_varied(operator.op, _from_fields(operator)), *swept]
 
 
 def _subclasses(subjects: Iterable[Any], base: Any) -> list[Any]:

@@ -15,7 +15,7 @@ from miopy.problems.losses.pointwise_loss import BROADCAST
 from miopy.torch import autograd, handover, launch, resolving, traced
 from miopy.torch.operators import Op, OptionValues, Tensors
 
-Step = Callable[..., Tensor]
+Route = Callable[..., Tensor]
 
 _USUAL = {str, int, float, type(None)}
 _dispatch_modes = torch._C._len_torch_dispatch_stack
@@ -55,7 +55,7 @@ def _run_traced(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
     return handover.call(op, options, *tensors)
 
 
-def _prepare(op: Op, tensors: Tensors, options: OptionValues) -> Step:
+def _prepare(op: Op, tensors: Tensors, options: OptionValues) -> Route:
     def hand_over(*tensors: Tensor) -> Tensor:
         return handover.call(op, options, *tensors)
 
@@ -78,7 +78,7 @@ def _prepare(op: Op, tensors: Tensors, options: OptionValues) -> Step:
     return hand_over
 
 
-def _prepare_ours(op: Op, tensors: Tensors, options: OptionValues) -> Step:
+def _prepare_ours(op: Op, tensors: Tensors, options: OptionValues) -> Route:
     needs_gradient = bool(op.wanted(tensors))
     problem = op.forward(tensors, options, op.dtype(tensors, options), save=needs_gradient)
     if needs_gradient:
@@ -90,6 +90,6 @@ def _prepare_ours(op: Op, tensors: Tensors, options: OptionValues) -> Step:
     return step
 
 
-def _warn_of_broadcast(step: Step, input: Tensor, target: Tensor) -> Tensor:
+def _warn_of_broadcast(step: Route, input: Tensor, target: Tensor) -> Tensor:
     warnings.warn(BROADCAST.format(target.size(), input.size()), stacklevel=4)
     return step(input, target)

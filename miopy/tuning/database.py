@@ -85,13 +85,13 @@ class Records:
 
     @functools.cached_property
     def _paths(self) -> list[Path]:
-        """The newest first."""
+        """Those under the key that is stored today first, and among those the newest."""
         paths = []
         for folder in keys.existing_folders(str(self._root), self._keys, self._model, _unwritten):
             for path in (self._root / folder).glob("*@*.json"):
                 with suppress(OSError):
-                    paths.append((path.lstat().st_mtime_ns, path))
-        return [path for _, path in sorted(paths, reverse=True)]
+                    paths.append((folder == self._folder, path.lstat().st_mtime_ns, path))
+        return [path for *_, path in sorted(paths, reverse=True)]
 
     def _is_usable(self, record: Record, solver: Solver) -> bool:
         """Whether it is of this problem, and the solver still has its config."""

@@ -21,7 +21,7 @@ from miopy.solvers import Solver, registry
 from miopy.tuning.database import Records
 from miopy.tuning.trial import Trial
 
-Step = TypeVar("Step")
+Item = TypeVar("Item")
 
 
 class _Search:
@@ -130,7 +130,7 @@ class _Search:
             return error
         return None
 
-    def _track(self, steps: Iterable[Step], verb: str, shown: bool) -> Iterable[Step]:
+    def _track(self, steps: Iterable[Item], verb: str, shown: bool) -> Iterable[Item]:
         if not shown:
             return steps
         from rich.console import Console  # slow to import, and needed only here

@@ -92,6 +92,17 @@ def test_a_new_operator_changes_no_other_ones_cases(monkeypatch):
     assert cases(added, miopy.L1Loss)[-5:] == cases(miopy.L1Loss)[-5:]
 
 
+def test_a_plugins_samples_come_besides_its_familys_and_must_be_valid():
+    def labels(**fields):
+        sample = miopy.SampleCase("own", (3, 5), "float32", **fields)
+        plugin = type("Own", (miopy.HuberLoss,), {"sample_cases": classmethod(lambda _: [sample])})
+        return {case.label for case in cases(plugin)}
+
+    assert {"own", "broadcast_row"} <= labels(delta=2.0)
+    with pytest.raises(miopy.MiopyError, match="Own refuses its sample case 'own'"):
+        labels(delta=-2.0)
+
+
 def test_a_solver_gets_the_cases_that_it_serves(planted):
     test = suite(Planted, l1(), full=False)
     (parameters,) = [mark.args[1] for mark in test.pytestmark if mark.name == "parametrize"]

@@ -89,7 +89,6 @@ class CrossEntropyLoss(ClassLoss):
     @classmethod
     def sample_cases(cls) -> Iterable[SampleCase]:
         return [
-            *super().sample_cases(),
             SampleCase(
                 "smoothed", (13, 300), FP32, label_smoothing=0.1, weight=shaped(300), save=True
             ),

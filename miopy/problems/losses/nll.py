@@ -48,4 +48,4 @@ class NLLLoss(ClassLoss):
 
     @classmethod
     def sample_cases(cls) -> Iterable[SampleCase]:
-        return [*super().sample_cases(), SampleCase("vocabulary", (3, 50257), FP16, BACKWARD)]
+        return [SampleCase("vocabulary", (3, 50257), FP16, BACKWARD)]

@@ -42,8 +42,9 @@ class Parser:
             )
             for key, name in self._names.items()
         ]
-        self._command = click.Command(None, params=options, add_help_option=False)
-        self._command.allow_extra_args = True
+        command = click.Command(None, params=options, add_help_option=False)
+        # Its parser alone: a whole context for each line of a workload would triple the time.
+        self._parser = command.make_parser(click.Context(command))
 
     def values_of(self, args: Sequence[str]) -> dict[str, str]:
         expect_values(args, self._valued)
@@ -56,15 +57,16 @@ class Parser:
             )
         ]
         try:
-            context = self._command.make_context(None, split)
+            options, rest, _ = self._parser.parse_args(split)
         except click.NoSuchOption as error:
             close = error.possibilities
             hint = f"did you mean {close[0]}?" if close else "--help lists the options"
             raise MiopyError(f"no such option: {error.option_name!r}; {hint}") from None
-        if context.args:
-            raise MiopyError(f"expected an option, got {context.args[0]!r}")
+        if rest:
+            raise MiopyError(f"expected an option, got {rest[0]!r}")
         values: dict[str, str] = {}
-        for key, given in context.params.items():
+        for key, parsed in options.items():
+            given = [value if isinstance(value, str) else "true" for value in parsed]
             for value in given:
                 if values.setdefault(self._names[key], value) != value:
                     flag = self._spellings[self._names[key]][0]

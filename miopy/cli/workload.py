@@ -101,7 +101,8 @@ def _commands(path: Path) -> tuple[dict[_Command, list[int]], int]:
 
 def _canonical(problem: Problem) -> str:
     """The same for all spellings of one problem."""
-    if not (spelling := problem.operator.spellings()[0]):
+    spelling = problem.operator.spellings()[0]
+    if all(getattr(problem.operator, name) == value for name, value in spelling.items()):
         return problem.key
     operator = problem.operator.model_copy(update=spelling)
     is_forward = problem is problem.operator

@@ -97,6 +97,7 @@ class Binding:
         self.written = [name for name in (*self.outputs, WORKSPACE) if name in example]
         self.hooks = self._hooks_of(example)
         self.ordering = Ordering(problem, at, libraries, bool(self.publishers))
+        self.allocator = self.ordering.allocator() if self.program.leases else None
 
     def _hooks_of(self, example: Arrays) -> list[Hook]:
         grouped: dict[Library, Arrays] = {}
@@ -125,7 +126,7 @@ class Call:
         if WORKSPACE in operands:
             operands = dict(zip(binding.operands, layouts, strict=False))
         ordering, program = binding.ordering, binding.program
-        self.invoker = Invoker(program, operands, launches, workspace_bytes, ordering.allocator)
+        self.invoker = Invoker(program, operands, launches, workspace_bytes, binding.allocator)
         self.stream = ordering.stream
         self.is_direct = ordering.is_direct and not binding.borrowed
         """Whether a launch is no more than `invoker(pointers, stream())`."""

@@ -8,7 +8,7 @@ import numpy as np
 from miopy import dtypes, settings
 from miopy.arrays import HOST, Library
 from miopy.arrays.dlpack import DLPack, Loan
-from miopy.arrays.library import array_at
+from miopy.arrays.library import StreamAllocator, array_at
 from miopy.errors import OperandError
 from miopy.execution.placement import WORKSPACE, Placement
 from miopy.plan import VECTOR_BYTES
@@ -43,10 +43,13 @@ class Ordering:
         self._waits |= kinds.pop(DLPack, None) is not None and named is None
         if named is None:
             streams = [library.stream(at.place) for library in kinds.values()]
-        first = next(iter(kinds.values()), None)
-        self.allocator = first.stream_allocator(is_current=named is None) if first else None
+        self._lender, self._is_current = next(iter(kinds.values()), None), named is None
         self.stream, *self._other_streams = streams or [lambda: named or 0]
         self.is_direct = not (self._waits or self._takes_workspace or self._other_streams)
+
+    def allocator(self) -> StreamAllocator | None:
+        """For a workspace on the call's stream."""
+        return self._lender.stream_allocator(self._is_current) if self._lender else None
 
     def launch(self, invoker: Invoker, pointers: list[int], loans: Mapping[str, Loan]) -> None:
         context, stream = invoker.context, self.stream()

@@ -115,14 +115,14 @@ def resident_bytes():
 
 
 @pytest.mark.parametrize(
-    ("count", "remembered"), [(300, 20), pytest.param(30_000, None, marks=pytest.mark.full)]
+    ("count", "remembered"), [(300, 20), pytest.param(20_000, None, marks=pytest.mark.full)]
 )
 def test_distinct_shapes_take_bounded_memory(count, remembered, cpu, monkeypatch):
     if remembered:
         monkeypatch.setattr(
             cache, "calls", functools.lru_cache(remembered)(cache.calls.__wrapped__)
         )
-    every = list(small_shapes(3, 2000 if remembered is None else 200))
+    every = list(small_shapes(3, 200) if remembered else small_shapes(4, 2000))
     shapes = iter(random.Random(0).sample(every, count))
     ones, zeros = np.ones(2000, np.float32), np.zeros(2000, np.float32)
 

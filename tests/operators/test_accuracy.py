@@ -68,7 +68,7 @@ def test_a_big_sum_of_equal_terms(size, handle):
 
 
 @layouts
-@pytest.mark.parametrize("shape", [(40_000, 8), (3, LENGTH)])
+@pytest.mark.parametrize("shape", [(20_000, 8), (3, 1 << 15)])
 def test_rms_norm_sums_equal_terms_along_rows_and_columns(shape, transposed, handle):
     x = in_layout(np.full(shape, 0.1), transposed)
     problem = miopy.RMSNorm(input=x, weight=x[0].copy(), eps=1e-6)

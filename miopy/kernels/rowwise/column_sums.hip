@@ -36,6 +36,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
       const float result[] = {shared[threadIdx.x]};
       if (member == 0 && own == column)
         store<true>(tensors[sum] + geometry.along(column).of[sum.slot], result);
+      __syncthreads();  // before the next sum overwrites them
     });
   }
 }

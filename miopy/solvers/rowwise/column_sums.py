@@ -12,7 +12,6 @@ MAX_TERMS = 256
 """A thread adds at most so many terms in a row, which bounds the rounding error."""
 MAX_PARTS = 65535
 _TERMS_BLOCK, _MEMBERS = 256, 8
-_SUMS_BLOCK, _WIDTH = 512, 16
 
 
 def terms_walk(work: Work, device: Device) -> tuple[Walk, int]:
@@ -36,5 +35,7 @@ def terms_walk(work: Work, device: Device) -> tuple[Walk, int]:
 
 
 def sums_walk(work: Work, parts: int) -> Walk:
-    defines, tiles = {"BLOCK": _SUMS_BLOCK, "WIDTH": _WIDTH}, ceil_div(work.length, _WIDTH)
+    # Few rows, and long ones, make few parts. No figure of the device may decide the kernel.
+    block, width = (256, 128) if work.count <= 64 or work.length > 2**14 else (512, 16)
+    defines, tiles = {"BLOCK": block, "WIDTH": width}, ceil_div(work.length, width)
     return Walk("column_sums", defines, work.kept, tiles, arguments=[parts])

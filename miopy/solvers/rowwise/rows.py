@@ -10,6 +10,8 @@ from miopy.solvers.rowwise.work import MAX_CHUNKS, Walk, Work
 
 ITEMS = (1, 2, 3, 4, 6, 8)
 MAX_LANES = 1024
+_SUMMING_BLOCKS = {128: (4, 5, 6), 256: (2, 3, 4), 512: (1, 2), 1024: (1,)}
+"""How many blocks of each size `find` tries to put on a unit."""
 _UNIT_REGISTERS, _OTHER_REGISTERS = 2**16, 24
 
 
@@ -39,14 +41,16 @@ def _summing(work: Work, lanes: int, block: int, blocks: int) -> Config | None:
 
 
 def _summing_guess(work: Work) -> Config | None:
-    """Few threads with many registers do best, since each must keep its columns' sums."""
+    """Few threads with many registers do best, but the less of a row each has, the more it takes."""
     vectors = _vectors(work)
-    if vectors <= 32:
-        return _summing(work, ceil_power_of_two(vectors), 512, 2)
-    lanes = min(ceil_power_of_two(ceil_div(vectors, 4)), 512)
-    block = max(lanes, 256)
-    is_light = 128 <= lanes <= 256 and vectors <= 3 * lanes
-    return (is_light and _summing(work, lanes, block, 3)) or _summing(
+    lanes = ceil_power_of_two(vectors)
+    if vectors <= 4 or 3 * lanes < 4 * vectors <= 128:
+        return _summing(work, lanes, 512, 2)
+    lanes = min(max(lanes // 4, 4), 512)
+    block, threads = max(lanes, 128), 512
+    if lanes >= 32 and vectors <= 3 * lanes:
+        threads = 768 if 2 * vectors <= 5 * lanes else 640
+    return _summing(work, lanes, block, threads // block) or _summing(
         work, lanes, block, 512 // block
     )
 
@@ -97,9 +101,8 @@ class Rows(RowSolver):
     def space(self, work: Work, device: Device) -> Iterable[Config]:
         vectors = _vectors(work)
         for lanes in (2**n for n in range(ceil_power_of_two(vectors).bit_length())):
-            for shape in ((128, 4), (256, 2), (256, 3), (256, 4), (512, 1), (512, 2), (1024, 1)):
-                if summing := _summing(work, lanes, *shape):
-                    yield summing
+            for block, counts in _SUMMING_BLOCKS.items():
+                yield from filter(None, (_summing(work, lanes, block, each) for each in counts))
             for block in (128, 256) if lanes < 256 else (lanes,):
                 if resident := _resident(work, lanes, block):
                     yield resident

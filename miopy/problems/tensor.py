@@ -37,6 +37,11 @@ class Frozen(BaseModel):
         given = {name: getattr(self, name) for name in self.model_fields_set}
         return self.model_validate({**given, **(update or {})})
 
+    def model_dump(self, **options: Any) -> dict[str, Any]:
+        if symbolic.is_recording():  # pydantic would warn of each symbol
+            raise TypeError("a dump cannot be recorded")
+        return super().model_dump(**options)
+
 
 class TensorDescriptor(Frozen):
     """A tensor without its data. Strides count elements, and default to contiguous.

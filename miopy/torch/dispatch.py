@@ -18,6 +18,7 @@ from miopy.torch.operators import Op, OptionValues, Tensors
 Route = Callable[..., Tensor]
 
 _USUAL = {str, int, float, type(None)}
+_calls = cache.calls
 _dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
@@ -29,7 +30,7 @@ def run(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
             if type(option) not in _USUAL and isinstance(option, Tensor):
                 return _run_traced(op, tensors, options)  # a key would keep it and its graph
         shape, level = tensors[0].shape, forward_ad._current_level
-        known = cache.calls(op, options, shape, len(tensors), is_grad_enabled(), level)
+        known = _calls(op, options, shape, len(tensors), is_grad_enabled(), level)
     except (AttributeError, RuntimeError, TypeError):  # no tensor, no shape, or nothing to hash
         return _run_traced(op, tensors, options)
     for serves, step in known:

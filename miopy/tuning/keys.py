@@ -1,8 +1,10 @@
 """What a problem's tuning records are keyed by, and which folders hold them."""
 
+import enum
 import functools
 import json
 import os
+import re
 import time
 from collections.abc import Mapping
 from contextlib import suppress
@@ -20,6 +22,11 @@ Unwritten = Mapping[str, Mapping[str, object]]
 _NO_BEARING_ON_SPEED = ("output_dtype", "ignore_index")
 _SETTLED_NS = 2 * 10**9
 """A folder that changed more lately might change again within one tick of its clock."""
+
+
+class _Side(enum.Enum):
+    INPUTS = "inputs"
+    OUTPUTS = "outputs"
 
 
 def keys_of(problem: Problem) -> list[Key]:
@@ -71,28 +78,40 @@ def existing_folders(root: str, keys: list[Key], device: str, unwritten: Unwritt
     """Those in the database at `root`. A recording looks again at each replay, in one step."""
     numbers: list[Any] = []
 
-    def template(key: Key) -> str:
-        def place(symbol: Any) -> str:
-            numbers.append(symbol)
+    def template(value: Any) -> str:
+        """JSON for `format`. A field is a symbol's place in `numbers`, or a side's name."""
+
+        def field(part: Any) -> str:
+            if isinstance(part, _Side):
+                return f"\0{part.value}\0"
+            numbers.append(part)
             return f"\0{len(numbers) - 1}\0"
 
-        text = json.dumps(key, sort_keys=True, default=place).replace("{", "{{").replace("}", "}}")
-        return text.replace('"\\u0000', "{").replace('\\u0000"', "}") if numbers else text
+        text = json.dumps(value, sort_keys=True, default=field)
+        return re.sub(r'"\\u0000(\w+)\\u0000"', r"{\1}", re.sub("[{}]", r"\g<0>\g<0>", text))
 
-    templates = tuple(map(template, keys))
-    found = symbolic.pinned(symbolic.call(_stamps, root, device, unwritten, templates, numbers))
-    return [name for name, _ in found]
+    # All the keys have the same layouts, which are most of the work of spelling one out.
+    sides = [template(keys[0][side.value]) for side in _Side]
+    wholes = [template(key | {side.value: side for side in _Side}) for key in keys]
+    found = symbolic.call(_stamps, root, device, unwritten, sides, wholes, numbers)
+    return [name for name, _ in symbolic.pinned(found)]
 
 
 def _stamps(
-    root: str, device: str, unwritten: Unwritten, templates: tuple[str, ...], numbers: list[Any]
+    root: str,
+    device: str,
+    unwritten: Unwritten,
+    sides: list[str],
+    wholes: list[str],
+    numbers: list[Any],
 ) -> tuple[tuple[str, int], ...]:
     """Each folder that there is, and when it last changed."""
     listed, held = _folders(root), unwritten.get(root, ())
     if not (listed or held):
         return ()
-    names = (digest(template.format(*numbers), device) for template in templates)
-    return tuple((n, _changed(f"{root}/{n}")) for n in names if n in listed or n in held)
+    inputs, outputs = (side.format(*numbers) for side in sides)
+    names = [digest(key.format(*numbers, inputs=inputs, outputs=outputs), device) for key in wholes]
+    return tuple([(n, _changed(f"{root}/{n}")) for n in names if n in listed or n in held])
 
 
 def _changed(folder: str) -> int:

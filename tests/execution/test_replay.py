@@ -190,6 +190,15 @@ def test_a_plugins_plan_is_right_however_it_uses_its_numbers(style, planned):
     assert len(planned) == plans
 
 
+@pytest.mark.parametrize("dump", ["model_dump", "model_dump_json"])
+def test_a_solver_may_dump_its_problem(dump, no_solvers, recwarn):
+    toy("toy", declines=lambda self, problem, device: not getattr(problem, dump)())
+    for size in (100, 200):
+        x = miopy.TensorDescriptor(shape=(size,))
+        assert_as_planned(miopy.MSELoss(input=x, target=x, reduction="none"))
+    assert not recwarn
+
+
 def chosen(size, beta=1.0):
     problem = miopy.SmoothL1Loss(input=ones(size), target=ones(size), beta=beta)
     arrays = {"input": ones(size), "target": ones(size)}

@@ -41,7 +41,7 @@ def _summing(work: Work, lanes: int, block: int, blocks: int) -> Config | None:
 
 
 def _summing_guess(work: Work) -> Config | None:
-    """Few threads with many registers do best, but the less of a row each has, the more it takes."""
+    """Few threads with many registers do best, but more are needed where each holds little."""
     vectors = _vectors(work)
     lanes = ceil_power_of_two(vectors)
     if vectors <= 4 or 3 * lanes < 4 * vectors <= 128:

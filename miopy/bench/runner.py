@@ -104,9 +104,9 @@ class Runner:
             with _clock_for(self.handle) as clock:
                 self._measure_all(cases, clock, run)
         if host:
-            self._time_host("host_times", host, run.host, run)
+            self._time_host(host, run.host, run)
         if new_shapes:
-            self._time_host("new_shape_times", new_shapes, run.new_shapes, run)
+            self._time_host(new_shapes, run.new_shapes, run)
         if cold:
             for op in self.progress.track(cold, description="cold calls"):
                 run.cold[op] = cold_times(op, self.handle)
@@ -117,15 +117,18 @@ class Runner:
         if self.file:
             self.file.save(run)
 
-    def _time_host(self, measure: str, ops: Sequence[str], times: ByWay, run: Run) -> None:
+    def _time_host(self, ops: Sequence[str], times: ByWay, run: Run) -> None:
+        """Fill `times`, which is the run's `host` or its `new_shapes`."""
         with _clock_for(self.handle) as clock:  # left at once: models run on the default stream
             if clock is None:
                 times.update({op: {OURS: Timing(skipped=_NO_TORCH)} for op in ops})
                 return self._save(run)
-        from miopy.bench import host
+        from miopy.bench.host import host_times
+        from miopy.bench.new_shapes import new_shape_times
 
+        measure = host_times if times is run.host else new_shape_times
         for op in self.progress.track(ops, description="host time"):
-            times[op] = getattr(host, measure)(op, self.handle, clock.device)
+            times[op] = measure(op, self.handle, clock.device)
             self._save(run)
 
     def _too_slow(self, case: Benchmark) -> bool:

@@ -16,6 +16,7 @@ from miopy.runtime.scratch import PER_THREAD_STREAM
 Layouts = Mapping[str, Layout]
 
 _LOW_BITS = VECTOR_BYTES - 1
+_MOST_TURNS = 4
 
 
 class Invoker:
@@ -38,6 +39,8 @@ class Invoker:
         self._program = program
         self._launches = launches
         self._allocator = allocator
+        self._turns = 0
+        """How often it has had to put its own sizes into the program."""
 
     @classmethod
     def of(cls, context: Context, plan: Plan, operands: Layouts) -> "Invoker":
@@ -69,7 +72,7 @@ class Invoker:
         with program.lock:
             # A training loop's allocator hands out the same addresses at every step.
             if pointers != program.pointers or program.launches is not self._launches:
-                self._write(pointers, stream)
+                self._write(program, pointers, stream)
             for kernel in program.loaded:
                 kernel.submit(stream)
 
@@ -105,16 +108,22 @@ class Invoker:
         finally:
             tickets.value = 0
 
-    def _write(self, pointers: list[int], stream: int) -> None:
+    def _write(self, program: Program, pointers: list[int], stream: int) -> None:
         """Choose the variant that suits these pointers, and put them among its arguments."""
         bits = 0
         for pointer in pointers[: len(self.operands)]:
             bits |= pointer or 1  # a null pointer gets the closer look too
         aligned = not bits & _LOW_BITS or self._tensors_aligned(pointers)
-        if (loaded := self._program.variants[aligned]) is None:
-            self.context.driver.check_set_up(stream)
-            loaded = self.prepare(aligned)
-        self._program.write(loaded, self._launches, pointers)
+        if (loaded := program.variants[aligned]) is None:
+            if program.functions[aligned] is None:
+                self.context.driver.check_set_up(stream)
+            loaded = program.load(aligned, self._launches)
+        if program.launches is not self._launches:
+            # Sharing spares a size that comes once the set-up. One that keeps coming is worth it.
+            self._turns += 1
+            if self._turns == _MOST_TURNS:
+                self._program = program.unshared()
+        program.write(loaded, self._launches, pointers)
 
     @cached_property
     def _extents(self) -> list[tuple[str, int, int]]:

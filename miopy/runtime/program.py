@@ -1,10 +1,11 @@
 """A plan's kernels on one device, which plans that differ in sizes and scalars alone can share."""
 
+import copy
 import ctypes
 import threading
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from miopy.errors import BackendError
 from miopy.plan import Buffer, Kernel, Plan, Scratch
@@ -57,33 +58,48 @@ class Program:
         self.is_current = context.driver.test_of_current(context.place.device)
         if Scratch.FAULT in used and not context.driver.shares_host_memory:
             context.report_at_exit()
+        self.functions: list[list[tuple[Any, int]] | None] = [None, None]
+        """By whether they are aligned: each step's, and its room for dynamic shared memory."""
+        self._forget_parameters()
+
+    def _forget_parameters(self) -> None:
         self.variants: list[list[Loaded] | None] = [None, None]
-        """By whether they are aligned."""
+        """Likewise: the functions, each with a buffer for its parameters."""
         self.lock = threading.Lock()
         """Guards the kernels' parameters, and the three members that say what those hold."""
         self.launches: Sequence[PackedLaunch] = ()
         self.pointers: list[int] | None = None
         self.loaded: list[Loaded] = []
 
+    def unshared(self) -> "Program":
+        """The same functions, with parameters of their own."""
+        twin = copy.copy(self)
+        twin._forget_parameters()
+        return twin
+
     def load(self, aligned: bool, launches: Sequence[PackedLaunch]) -> list[Loaded]:
         """Compile and load one variant, unless that has been done."""
+        if (functions := self.functions[aligned]) is None:
+            functions = [self._function(step, aligned) for step in self.steps]
+            self.functions[aligned] = functions
         if (loaded := self.variants[aligned]) is None:
-            pairs = zip(self.steps, launches, strict=True)
-            loaded = [self._load(step, aligned, len(launch.arguments)) for step, launch in pairs]
-            self.variants[aligned] = loaded
+            loaded = self.variants[aligned] = list(map(self._load, self.steps, functions, launches))
         return loaded
 
-    def _load(self, step: Step, aligned: bool, argument_bytes: int) -> Loaded:
-        context, room = self.context, 0
+    def _function(self, step: Step, aligned: bool) -> tuple[Any, int]:
+        context = self.context
         function = context.function(step.kernel, aligned)
-        if step.has_dynamic_shared:
-            with context.active():
-                room = context.driver.allow_shared(function, context.device.max_shared_bytes)
-        buffer = (ctypes.c_char * argument_bytes)()
+        if not step.has_dynamic_shared:
+            return function, 0
+        with context.active():
+            return function, context.driver.allow_shared(function, context.device.max_shared_bytes)
+
+    def _load(self, step: Step, loaded: tuple[Any, int], launch: PackedLaunch) -> Loaded:
+        (function, room), buffer = loaded, (ctypes.c_char * len(launch.arguments))()
         parameters = memoryview(buffer).cast("B")
         pointers = parameters[: 8 * len(step.buffers)].cast("Q")
         places = [(at, self._slots.index(name)) for at, name in enumerate(step.buffers) if name]
-        configure, submit = context.driver.launcher(function, buffer)
+        configure, submit = self.context.driver.launcher(function, buffer)
         return Loaded(submit, configure, pointers, places, parameters, room, step.kernel.name)
 
     def write(

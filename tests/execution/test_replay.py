@@ -251,3 +251,17 @@ def test_a_record_that_could_not_be_stored_counts_for_its_shape_alone(planned):
         records.put(miopy.solvers.SOLVERS[strided], {"block": 256, "items": 1}, None, False)
     assert [chosen(size) for size in (41, 42, 43, 42)] == [strided, vector] * 2
     assert len(planned) == 2
+
+
+def test_sizes_that_take_turns_stay_right_and_stop_sharing_their_parameters():
+    arrays = [{"input": ones(size), "target": 3 * ones(size)} for size in (40, 41)]
+    calls = [
+        planning.bind(planning.as_given, miopy.MSELoss(**a, reduction="sum"), a) for a in arrays
+    ]
+    assert calls[0].invoker._program is calls[1].invoker._program
+    for _ in range(8):
+        assert [call(dict(a))["output"] for call, a in zip(calls, arrays, strict=True)] == [
+            160,
+            164,
+        ]
+    assert calls[0].invoker._program is not calls[1].invoker._program

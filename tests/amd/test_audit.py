@@ -93,10 +93,7 @@ def test_a_large_reduced_loss_loads_16_bytes_and_is_fenced(arch):
 
 @pytest.mark.parametrize(
     "arch",
-    [
-        pytest.param(a, marks=pytest.mark.full if a in IN_CI else pytest.mark.amd_full)
-        for a in FENCES
-    ],
+    [pytest.param(a, marks=pytest.mark.full if a in IN_CI else pytest.mark.long) for a in FENCES],
 )
 @pytest.mark.parametrize("kind", sorted({f"{case.op}-{case.direction}" for case in CASES}))
 def test_the_benchmarks_kernels(kind, arch):

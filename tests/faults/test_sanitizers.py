@@ -69,12 +69,16 @@ def reorder(request, monkeypatch):
     return apply
 
 
-@pytest.mark.full
 @pytest.mark.parametrize("shard", range(SHARDS))
-def test_the_smoke_tier_is_clean_under_the_sanitizers(shard):
+@pytest.mark.parametrize(
+    "part",
+    [pytest.param("cover", marks=pytest.mark.full), pytest.param("rest", marks=pytest.mark.long)],
+)
+def test_the_smoke_tier_is_clean_under_the_sanitizers(part, shard):
     code = f"""
-        from faults.test_sanitizers import check, miopy
-        for case in miopy.testing.cases()[{shard}::{SHARDS}]:
+        from faults.test_sanitizers import check
+        from smoke_cover import split
+        for case in split()[{part!r}][{shard}::{SHARDS}]:
             print(case.name(), flush=True)
             check(case)
     """

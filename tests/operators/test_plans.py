@@ -7,6 +7,7 @@ from collections import defaultdict
 import cubin
 import numpy as np
 import pytest
+from smoke_cover import H100, split
 
 import miopy
 from miopy import Device, TensorDescriptor
@@ -17,7 +18,6 @@ from miopy.runtime.source import assemble
 from miopy.solvers import SOLVERS
 from miopy.testing import cases
 
-H100 = Device("cuda", "sm_90", 32, compute_units=132)
 MI300 = Device("hip", "gfx942", 64, compute_units=304)
 SMOKE = cases()
 LOSSES = {type(c.problem.operator) for c in SMOKE if hasattr(c.problem.operator, "reduction")}
@@ -152,8 +152,14 @@ def test_every_kernel_file_compiles_with_nvrtc(arch):
         assert_nvrtc_builds(launch, arch, aligned=index % 2 == 0)
 
 
-@full
-@pytest.mark.parametrize("case", SMOKE, ids=lambda case: case.name("NVRTC"))
+@pytest.mark.parametrize(
+    "case",
+    [
+        pytest.param(case, id=case.name("NVRTC"), marks=mark)
+        for part, mark in (("cover", full), ("rest", pytest.mark.long))
+        for case in split()[part]
+    ],
+)
 def test_the_smoke_tier_compiles_with_nvrtc(case):
     every = planned(case, H100)
     assert every or not any(tensor.size for tensor in case.problem.outputs.values())

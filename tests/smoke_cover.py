@@ -8,14 +8,20 @@ import miopy.testing
 H100 = miopy.Device("cuda", "sm_90", 32, compute_units=132)
 
 
+def planned(case, device):
+    return [launch for plan in case.plans(device) for launch in plan.launches]
+
+
+def step_of(kernel):
+    return kernel.source.stem, kernel.defines.get("PHASE") or kernel.defines.get("TASK")
+
+
 def reached(case):
     """Each engine's phase, on aligned pointers or not, and each included file in a direction."""
     found = set()
-    for plan in case.plans(H100):
-        for kernel in (launch.kernel for launch in plan.launches):
-            phase = kernel.defines.get("PHASE") or kernel.defines.get("TASK")
-            found.add((kernel.source, phase, any(case.offsets)))
-            found |= {(path, isinstance(case.problem, miopy.Backward)) for path in kernel.includes}
+    for kernel in (launch.kernel for launch in planned(case, H100)):
+        found.add((step_of(kernel), any(case.offsets)))
+        found |= {(path, isinstance(case.problem, miopy.Backward)) for path in kernel.includes}
     return found
 
 

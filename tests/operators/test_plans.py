@@ -7,7 +7,7 @@ from collections import defaultdict
 import cubin
 import numpy as np
 import pytest
-from smoke_cover import H100, split
+from smoke_cover import H100, planned, split, step_of
 
 import miopy
 from miopy import Device, TensorDescriptor
@@ -26,10 +26,6 @@ full = pytest.mark.full
 
 def launches(problem, device):
     return next(ranked(problem, device)).plan.launches
-
-
-def planned(case, device):
-    return [launch for plan in case.plans(device) for launch in plan.launches]
 
 
 def kernels(case, device):
@@ -114,7 +110,7 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
     text = "".join({text for k in every for _, text in assemble(k, H100, True).headers})
     assert [path.name for path in KERNELS.rglob("*.hip") if str(path) not in text] == []
 
-    steps = {(k.source.stem, k.defines.get("PHASE") or k.defines.get("TASK")) for k in every}
+    steps = set(map(step_of, every))
     assert steps >= {
         *(
             (w, p)

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from typing import cast
 
 from miopy.dtypes import element_type
-from miopy.plan import KERNELS, Config, Device, Kernel, Launch, Plan, Scratch
+from miopy.plan import KERNELS, Config, Device, Launch, Plan, Scratch
 from miopy.problems import Backward, Problem
 from miopy.problems.losses.class_loss import ClassLoss
 from miopy.problems.losses.nll import NLLLoss
@@ -22,6 +22,7 @@ from miopy.solvers.indexing import (
     merged,
     summing_grid,
 )
+from miopy.solvers.naming import named_kernel
 from miopy.solvers.solver import Solver, register_solver
 
 MAX_STEPS = 32
@@ -54,7 +55,8 @@ def _gather(problem: Problem, device: Device, config: Config) -> Plan:
     blocks = device.compute_units * (4096 // block)
     grid = summing_grid(tiles, blocks, MAX_STEPS) if reduced else min(tiles, MAX_GRID)
     targets, takes_tickets = loss.targets(problem), reduced and grid > 1
-    kernel = Kernel(
+    kernel = named_kernel(
+        problem,
         KERNELS / "losses" / "nll_gather.hip",
         "nll_gather",
         {

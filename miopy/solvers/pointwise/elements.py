@@ -15,7 +15,6 @@ from miopy.plan import (
     Argument,
     Buffer,
     Device,
-    Kernel,
     Launch,
     Plan,
     Scratch,
@@ -31,6 +30,7 @@ from miopy.solvers.indexing import (
     merged,
     summing_grid,
 )
+from miopy.solvers.naming import named_kernel
 from miopy.solvers.solver import Solver
 
 MAX_STEPS = 128
@@ -67,11 +67,15 @@ class Operand(NamedTuple):
 class Elements:
     """One launch's work on each element of `shape`."""
 
-    operator: PointwiseOperator
+    problem: Problem
     task: str
     shape: tuple[int, ...]
     inputs: Sequence[Operand]
     outputs: Sequence[Operand]
+
+    @property
+    def operator(self) -> PointwiseOperator:
+        return cast(PointwiseOperator, self.problem.operator)
 
     @property
     def operands(self) -> list[Operand]:
@@ -141,7 +145,8 @@ class Elements:
             f"x[{given.index(name)}]" if name in given else f"float({operator.absent_values[name]})"
             for name in operator.formula_operands
         ]
-        kernel = Kernel(
+        kernel = named_kernel(
+            self.problem,
             KERNELS / "pointwise" / f"{name}.hip",
             f"pointwise_{name}",
             {
@@ -187,7 +192,7 @@ def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
             for name, tensor in written.items()
             if name != "output" or not operator.sums_elements
         ]
-        return Elements(operator, "forward", operator.shape, inputs, outputs), []
+        return Elements(problem, "forward", operator.shape, inputs, outputs), []
 
     task = "from_slope" if SAVED in problem.inputs else "backward"
     direct, summed = [], []
@@ -198,5 +203,5 @@ def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
         if tensor.size == math.prod(operator.shape):
             direct.append(gradient)
         elif tensor.size:
-            summed.append(Elements(operator, task, operator.shape, inputs, [gradient]))
-    return Elements(operator, task, operator.shape, inputs, direct) if direct else None, summed
+            summed.append(Elements(problem, task, operator.shape, inputs, [gradient]))
+    return Elements(problem, task, operator.shape, inputs, direct) if direct else None, summed

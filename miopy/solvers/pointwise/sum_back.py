@@ -39,7 +39,7 @@ def _plan(work: Elements, may_split: bool = True) -> Plan:
         every = Layout((splits, *sizes), (outputs, *partial.strides), "float32")
         inputs, result = [Operand(Scratch.WORKSPACE, every)], gradient._replace(result=0)
         second = _plan(
-            Elements(work.operator, "copy", every.shape, inputs, [result]), False
+            Elements(work.problem, "copy", every.shape, inputs, [result]), False
         ).launches
         work = dataclasses.replace(
             work, outputs=[Operand(Scratch.WORKSPACE, partial, gradient.result)]

@@ -5,7 +5,7 @@ from abc import abstractmethod
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from miopy.plan import KERNELS, Argument, Buffer, Config, Device, Kernel, Launch, Plan, Scratch
+from miopy.plan import KERNELS, Argument, Buffer, Config, Device, Launch, Plan, Scratch
 from miopy.problems import Problem
 from miopy.solvers.indexing import (
     MAX_GRID,
@@ -17,6 +17,7 @@ from miopy.solvers.indexing import (
     indexer,
     summing_grid,
 )
+from miopy.solvers.naming import named_kernel
 from miopy.solvers.rowwise import column_sums
 from miopy.solvers.rowwise.work import MAX_CHUNKS, Walk, Work, work_of
 from miopy.solvers.solver import Solver
@@ -77,7 +78,8 @@ def _launch(work: Work, step: _Pass, layout: Sequence[Argument]) -> Launch:
     # Two dims at least, so that one kernel serves rows along the first dim and along a middle one.
     pads = len(walk.kept) == 1 and (work.width != 1 or walk.name == "merge")
     kept = [*walk.kept, Dim(1, (0,) * len(walk.kept[0].strides))] if pads else walk.kept
-    kernel = Kernel(
+    kernel = named_kernel(
+        work.problem,
         KERNELS / "rowwise" / f"{walk.name}.hip",
         f"rowwise_{walk.name}",
         {

@@ -22,7 +22,7 @@ class Work:
     """
 
     def __init__(self, problem: Problem, formula: RowFormula) -> None:
-        self.formula = formula
+        self.problem, self.formula = problem, formula
         operands, results = problem.operands, [*formula.outputs, *formula.column_sums]
         outputs = [name for name in formula.outputs if name in operands]
         column_sums = [name for name in formula.column_sums if name in operands]

@@ -89,12 +89,12 @@ def configure_logging() -> None:
         logger.addHandler(handler)
 
 
-def warn(message: str) -> None:
-    """Warn, pointing at the nearest line that is not miopy's."""
+def warn(message: str, category: type[Warning] = MiopyWarning, further: int = 0) -> None:
+    """Warn, pointing at the nearest line that is not miopy's, or so many callers `further`."""
     frame, level = sys._getframe(), 1
     while frame.f_back and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
-    warnings.warn(message, MiopyWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level + further)
 
 
 def warn_once(topic: Hashable, message: str) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from miopy import dtypes
 from miopy.accuracy import Answer, verify
 
-HANDED_OVER = {"huber_weight_mean", "mse_weight_mean", "ce_prob_target_weighted"}
+FALLING_BACK = {"huber_weight_mean", "mse_weight_mean", "ce_prob_target_weighted"}
 """The cases that no problem describes: the drop-in passes them to PyTorch."""
 
 

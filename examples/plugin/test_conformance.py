@@ -1,4 +1,5 @@
 from miopy_example.log_cosh import LogCoshLoss
+from miopy_example.normalize import Normalize
 from miopy_example.squares import SumOfSquares
 
 import miopy.testing
@@ -6,4 +7,5 @@ import miopy.testing
 long = miopy.TensorDescriptor(shape=(10_007,), dtype="float16")
 
 test_log_cosh = miopy.testing.suite(LogCoshLoss)
+test_normalize = miopy.testing.suite(Normalize)
 test_squares = miopy.testing.suite(SumOfSquares, miopy.MSELoss(input=long, target=long))

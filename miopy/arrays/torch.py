@@ -1,10 +1,10 @@
 """PyTorch tensors."""
 
 import functools
-import sys
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
+from miopy.arrays import torch_private
 from miopy.arrays.library import (
     HOST,
     Hook,
@@ -20,7 +20,7 @@ from miopy.layout import Layout
 
 _OUTSIDE_AUTOGRAD = (
     "This call is outside autograd, so its term would drop out of the derivative. Pass "
-    "tensor.detach(), or for gradients use the drop-in, miopy.torch.functional"
+    "tensor.detach(), or for gradients use miopy.torch.functional or miopy.torch.function"
 )
 _UNTRACEABLE = (
     "expected a call outside {}, which would leave it out of the trace: "
@@ -33,7 +33,6 @@ class Torch(Library):
         self._torch = torch
         self.pointer = torch.Tensor.data_ptr  # type: ignore[method-assign]  # saves a frame
         self._place = functools.cache(self._place_of)
-        self._empty = functools.cache(self._empty_on)
         self._gpus = functools.cache(torch.cuda.device_count)
 
     def _place_of(self, device: Any) -> Place:
@@ -70,14 +69,9 @@ class Torch(Library):
     def guard(self, arrays: Sequence[Any]) -> Callable[..., bool] | None:
         if len(set(map(id, arrays))) < len(arrays):  # it fails a tensor that it meets twice
             return None
-        # torch.compile's own check, in C++, of type, dtype, device, dispatch keys, shape, strides
-        # and requires_grad. It is private to PyTorch, so `signature` serves wherever it is missing.
-        try:
-            guards = self._torch._C._dynamo.guards.TensorGuards(
-                *arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None
-            )
-        except (AttributeError, TypeError):
-            return None
+        guards = torch_private.TensorGuards(
+            *arrays, dynamic_dims_sizes=None, dynamic_dims_strides=None
+        )
         check: Callable[..., bool] = guards.check
         return check
 
@@ -90,23 +84,22 @@ class Torch(Library):
     def before_launch(self, example: Mapping[str, Any], written: Sequence[str]) -> Hook | None:
         used, tracked = list(example), [name for name, t in example.items() if t.requires_grad]
         records, forward_ad = self._torch.is_grad_enabled, self._torch.autograd.forward_ad
-        count_write, modes = self._torch._C._increment_version, self._torch.utils._python_dispatch
+        count_write, dual_level = torch_private.increment_version, torch_private.dual_level
+        is_in_dispatch_mode = torch_private.is_in_dispatch_mode
 
         def hook(arrays: Mapping[str, Any]) -> None:
             if tracked and records():
                 raise OperandError(
                     f"{tracked[0]}: got a tensor that requires grad. {_OUTSIDE_AUTOGRAD}"
                 )
-            if forward_ad._current_level >= 0:
+            if dual_level() >= 0:
                 for name in used:
                     if forward_ad.unpack_dual(arrays[name]).tangent is not None:
                         raise OperandError(
                             f"{name}: got a tensor with a tangent. {_OUTSIDE_AUTOGRAD}"
                         )
-            if modes._is_in_torch_dispatch_mode:
-                tracer = sys.modules.get("torch.fx.experimental.proxy_tensor")
-                if tracer and tracer.get_proxy_mode():
-                    raise OperandError(_UNTRACEABLE.format("make_fx"))
+            if is_in_dispatch_mode() and torch_private.is_making_graph():
+                raise OperandError(_UNTRACEABLE.format("make_fx"))
             for name in written:  # so that a backward that saved the old values raises
                 count_write((arrays[name],))
 
@@ -114,28 +107,21 @@ class Torch(Library):
 
     def stream(self, place: Place) -> Callable[[], int]:
         # torch.cuda.current_stream() alone costs as much as a launch.
-        return functools.partial(self._torch._C._cuda_getCurrentRawStream, place.device)
+        return functools.partial(torch_private.current_stream, place.device)
 
     def stream_allocator(self, is_current: bool) -> StreamAllocator:
-        core = self._torch._C
-        return StreamAllocator(
-            core._cuda_cudaCachingAllocator_raw_alloc,
-            core._cuda_cudaCachingAllocator_raw_delete,
-        )
+        return StreamAllocator(torch_private.allocate, torch_private.free)
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
         if min(layout.strides, default=0) < 0:
             raise OperandError(f"PyTorch has no negative strides, so it cannot hold {layout}")
         torch, device = self._torch, like.device
         shape, strides, dtype = layout.shape, layout.strides, getattr(torch, layout.dtype)
-        here = functools.partial(self._empty(device), shape, strides, dtype)
-        if device.index is None or self._gpus() == 1:
+        if device.index is None:
+            return functools.partial(torch_private.empty_cpu, shape, strides, dtype)
+        here = functools.partial(torch_private.empty_cuda, shape, strides, dtype)
+        if self._gpus() == 1:
             return here
         there = functools.partial(torch.empty_strided, shape, strides, dtype=dtype, device=device)
-        current, index = torch._C._cuda_getDevice, device.index
+        current, index = torch_private.current_device, device.index
         return lambda: here() if current() == index else there()
-
-    def _empty_on(self, device: Any) -> Any:
-        # Inductor's allocators skip the argument parser and the dispatcher, which are most of the
-        # cost of torch.empty. The GPU's serves the current device only.
-        return getattr(self._torch._C._dynamo.guards, f"_empty_strided_{device.type}")

@@ -14,7 +14,8 @@ from miopy.bench.results import Timing
 from miopy.bench.verification import verify
 from miopy.execution.immediate import execute
 from miopy.runtime.handle import Handle
-from miopy.torch import functional, handover
+from miopy.torch import functional
+from miopy.torch.fallback import obstacle_in_place
 
 Ways = dict[str, Callable[[], Any]]
 _ROUNDS = 21
@@ -91,7 +92,7 @@ def host_times(op: str, handle: Handle, device: torch.device) -> dict[str, Timin
     ways: Ways = {}
     untimed = {}
     makers = {"miopy.execute": partial(_direct, case, handle, given)}
-    if handover.reason_in_place(tuple(given.values())) is None:
+    if obstacle_in_place(tuple(given.values())) is None:
         makers["miopy.torch"] = partial(_drop_in, case, given)
     else:
         untimed["miopy.torch"] = Timing(skipped="it takes CPU tensors with MIOPY_BACKEND=cpu only")

@@ -1,22 +1,26 @@
 """Other libraries' ways to do a case's job."""
 
 import inspect
+import pkgutil
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
+from miopy.arrays import torch_private
 from miopy.bench.cases import Benchmark
 from miopy.bench.clock import TimedCall
 from miopy.bench.tensors import TensorSet
-from miopy.problems import Operator
+from miopy.problems import Backward, Operator
 from miopy.problems.activations.softmax import Softmax
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
+from miopy.problems.declaration import parameter_names
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
+from miopy.problems.names import is_built_in
 from miopy.problems.norms.rms_norm import RMSNorm
 
-Function = Callable[[TensorSet], Tensor]
+Function = Callable[[TensorSet], Any]
 
 
 class Unlike(Exception):
@@ -35,36 +39,68 @@ def softmax_dim(operator: SoftmaxOperator) -> int:
     return operator.dims[0]
 
 
+def peer_of(operator: type[Operator]) -> Callable[..., Any]:
+    """A subclass is a new operator, so it does not inherit a `peer`."""
+    if not vars(operator).get("peer"):
+        if is_built_in(operator) and hasattr(torch.nn.functional, operator.op):
+            return getattr(torch.nn.functional, operator.op)  # type: ignore[no-any-return]
+        raise Unlike(f"{operator.op} names no peer")
+    peer: Any = operator.peer
+    try:
+        return pkgutil.resolve_name(peer) if isinstance(peer, str) else peer  # type: ignore[no-any-return]
+    except (AttributeError, ImportError, ValueError) as error:
+        raise Unlike(f"its peer {peer} cannot be imported: {error}") from None
+
+
 def _functional(operator: Operator) -> Function:
-    function = getattr(torch.nn.functional, operator.op, None)
-    if function is None:
-        raise Unlike(f"PyTorch has no {operator.op}")
+    """Required operands go by position. The rest go by keyword, as far as the peer takes them."""
+    kind, function = type(operator), peer_of(type(operator))
     if operator.result.dtype != operator.default_output().dtype:
         raise Unlike("PyTorch's result has another dtype")
-    known = inspect.signature(function).parameters
-    parameters = {k: v for k, v in operator if k in known and k not in operator.arguments}
-    parameters |= {name: v for name, v in operator.spellings()[0].items() if name in known}
+    own = [name for name in parameter_names(kind) if name not in ("output_dtype", "save")]
+    parameters = {name: getattr(operator, name) for name in own} | operator.spellings()[0]
     if isinstance(operator, SoftmaxOperator):
         parameters = {"dim": softmax_dim(operator)}
-    return lambda tensors: function(**tensors, **parameters)
+    if inspect.isfunction(function) and not inspect.getfullargspec(function).varkw:
+        known = inspect.signature(function).parameters
+        parameters = {name: value for name, value in parameters.items() if name in known}
+    required = [name for name in operator.arguments if kind.model_fields[name].is_required()]
+
+    def call(tensors: TensorSet) -> Any:
+        optional = {name: tensor for name, tensor in tensors.items() if name not in required}
+        return function(*(tensors[name] for name in required), **optional, **parameters)
+
+    return call
 
 
 def _through_autograd(function: Function, case: Benchmark, sets: list[TensorSet]) -> TimedCall:
-    operands = [{name: each[name] for name in case.problem.operator.arguments} for each in sets]
-    if case.direction == "forward":
-        return lambda index: (function(operands[index]),)
+    operator = case.problem.operator
+    operands = [{name: each[name] for name in operator.arguments} for each in sets]
+
+    def forward(index: int) -> dict[str, Tensor]:
+        result = function(operands[index])
+        results = result if isinstance(result, tuple) else (result,)
+        return dict(zip(operator.declared_outputs, results, strict=True))
+
+    if not isinstance(case.problem, Backward):
+        return lambda index: tuple(forward(index).values())
     wanted = [name.removeprefix("grad_") for name in case.problem.outputs]
+    floats = [name.removeprefix("grad_") for name in case.problem.upstream]
     for each in operands:
         each.update({name: each[name].detach().requires_grad_() for name in wanted})
 
-    def backward(index: int, output: Tensor) -> tuple[Tensor, ...]:
-        leaves, upstream = [operands[index][n] for n in wanted], sets[index]["grad_output"]
-        return torch.autograd.grad(output, leaves, upstream, retain_graph=not case.with_forward)
+    def backward(index: int, outputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
+        return torch.autograd.grad(
+            [outputs[name] for name in floats],
+            [operands[index][name] for name in wanted],
+            [sets[index][f"grad_{name}"] for name in floats],
+            retain_graph=not case.with_forward,
+        )
 
     if case.with_forward:
-        return lambda index: backward(index, function(operands[index]))
+        return lambda index: backward(index, forward(index))
     # A backward runs on its forward's stream, which is thus the one to be captured.
-    outputs = [function(each) for each in operands]
+    outputs = list(map(forward, range(len(sets))))
     return lambda index: backward(index, outputs[index])
 
 
@@ -73,9 +109,7 @@ def eager(case: Benchmark, sets: list[TensorSet]) -> Job:
 
 
 def compiled(case: Benchmark, sets: list[TensorSet]) -> Job:
-    from torch._functorch import config as functorch
-    from torch._inductor import config as inductor
-
+    functorch, inductor = torch_private.functorch_config, torch_private.inductor_config
     function = _functional(case.problem.operator)
     functorch.donated_buffer = False  # or a backward could run only once
     inductor.compile_threads = 1  # a pool would start up while cases are timed

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch._numpy
 from numpy.lib.mixins import NDArrayOperatorsMixin
 from torch import Tensor
 
 from miopy.accuracy import mismatches
+from miopy.arrays import torch_private
 from miopy.errors import VerificationError
 from miopy.problems import Problem
 from miopy.tuning.samples import expect_decisive
@@ -35,7 +35,7 @@ class Wide(NDArrayOperatorsMixin):
         plain = (each.item() if isinstance(each, np.generic) else each for each in arguments)
         unwrapped = (each.tensor if isinstance(each, Wide) else each for each in plain)
         with self.tensor.device:
-            return Wide(getattr(torch._numpy, name)(*unwrapped, **options).tensor)
+            return Wide(getattr(torch_private.numpy, name)(*unwrapped, **options).tensor)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return (

@@ -12,9 +12,10 @@ Calls = list[tuple[Callable[..., bool], Any]]
 """What has been prepared, the latest first, each after the test of which arrays it serves."""
 
 _MOST_ALIKE = 32
+_SERVES_NONE = (lambda *arrays: False, None)
 
 
-@functools.lru_cache(2048)
+@functools.lru_cache(2048, typed=True)
 def calls(*key: Hashable) -> Calls:
     """The calls for a key, which says what is to be done and need not tell all arrays apart.
 
@@ -23,9 +24,21 @@ def calls(*key: Hashable) -> Calls:
     return []
 
 
-def remember(known: Calls, arrays: Sequence[Any], prepared: Prepared) -> Prepared:
-    known.insert(0, (guard_of(arrays), prepared))
+def insert(known: Calls, serves: Callable[..., bool], prepared: object) -> None:
+    known.insert(0, (serves, prepared))
     del known[_MOST_ALIKE:]
+
+
+def remember(known: Calls, arrays: Sequence[Any], prepared: Prepared) -> Prepared:
+    insert(known, guard_of(arrays), prepared)
+    return prepared
+
+
+def remember_if_repeated(known: Calls, arrays: Sequence[Any], prepared: Prepared) -> Prepared:
+    """For what is quick to prepare again: keeping each size would set off Python's collector."""
+    if known:
+        return remember(known, arrays, prepared)
+    known.append(_SERVES_NONE)
     return prepared
 
 

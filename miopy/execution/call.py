@@ -13,6 +13,7 @@ from miopy.errors import OperandError
 from miopy.execution import overlap
 from miopy.execution.ordering import Ordering
 from miopy.execution.placement import WORKSPACE, Placement
+from miopy.execution.traces import Traces
 from miopy.layout import Layout
 from miopy.plan import Plan
 from miopy.problems import Problem
@@ -80,6 +81,8 @@ class Binding:
         settings.configure_logging()
         self.logs_commands = settings.flag("MIOPY_LOG_COMMANDS")
         self.solver = solver
+        self.problem = problem
+        """One of those that it serves."""
         self.operands, self.outputs = list(problem.operands), list(problem.outputs)
         self.program = Program(at.handle._context, steps_of(plan), self.operands)
         self.names = self.operands + [WORKSPACE] * (WORKSPACE in example)
@@ -113,11 +116,16 @@ class Binding:
 class Call:
     """Runs on arrays that differ from `example` in their pointers alone, allocating the others.
 
-    `problem` is called only for the log.
+    `problem` is called only for the log. `traces` are the recordings of its family.
     """
 
     def __init__(
-        self, binding: Binding, sizes: Sizes, example: Arrays, problem: Callable[[], Problem]
+        self,
+        binding: Binding,
+        sizes: Sizes,
+        example: Arrays,
+        problem: Callable[[], Problem],
+        traces: Traces[Any] | None = None,
     ) -> None:
         if binding.logs_commands:
             log_command(problem())
@@ -134,7 +142,7 @@ class Call:
         self.allocators = [
             (name, allocator(operands[name], like, program.context)) for name in binding.missing
         ]
-        self._binding = binding
+        self.binding, self.traces = binding, traces
         self._problem = problem
         self._launch = self.invoker.__call__  # a bound method is called faster
         self._apart: list[int] = []
@@ -142,7 +150,7 @@ class Call:
 
     def __call__(self, arrays: Arrays) -> Arrays:
         """The outputs by name. Those that `arrays` lacks are added to it."""
-        binding = self._binding
+        binding = self.binding
         for name, allocate in self.allocators:
             arrays[name] = allocate()
         held = arrays | self._borrow(arrays) if binding.borrowed else arrays
@@ -172,7 +180,7 @@ class Call:
         return outputs
 
     def _borrow(self, arrays: Arrays) -> dict[str, Loan]:
-        binding, stream, loans = self._binding, self.stream(), {}
+        binding, stream, loans = self.binding, self.stream(), {}
         for name in binding.borrowed:
             with naming(name):
                 loan = loans[name] = Loan(arrays[name], stream)

@@ -44,6 +44,11 @@ def _outline(problem: Problem, choice: Choice) -> object:
     return [*problem.inputs], [*problem.outputs], choice.solver, steps_of(choice.plan)
 
 
+def circumstances() -> Hashable:
+    """What bears on a choice besides the call itself and the tuning database."""
+    return settings.snapshot(), *SOLVERS.values()
+
+
 def bind(
     pose: Pose, given: Any, arrays: Arrays, handle: Handle | None = None, solver: str | None = None
 ) -> Call:
@@ -53,7 +58,7 @@ def bind(
     numbers: list[Any] = []
     form, layouts = forms.form_of(given, numbers), {}
     on = handle and (handle._context, handle._stream)
-    family: list[Hashable] = [pose, form, on, solver, settings.snapshot(), *SOLVERS.values()]
+    family: list[Hashable] = [pose, form, on, solver, circumstances()]
     for name, (_, layout, *properties) in views.items():
         layouts[name] = layout
         numbers += layout.shape + layout.strides
@@ -64,7 +69,7 @@ def bind(
         traces = None
     if traces and (replayed := traces.replay(numbers)):
         binding, sizes = replayed
-        return Call(binding, sizes, arrays, partial(pose, given, layouts))
+        return Call(binding, sizes, arrays, partial(pose, given, layouts), traces)
 
     problem, at, choice = _decide(pose, given, views, handle, solver)
     sizes = sizes_of(problem, choice.plan, at)
@@ -84,4 +89,4 @@ def bind(
 
     if traces:
         traces.record(numbers, plan_on, (binding, sizes))
-    return Call(binding, sizes, arrays, partial(pose, given, layouts))
+    return Call(binding, sizes, arrays, partial(pose, given, layouts), traces)

@@ -1,7 +1,7 @@
 """The declaration of an operator, from which all else about it is derived."""
 
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
 
@@ -37,6 +37,8 @@ class Operator(Problem):
     """The operands that have a gradient."""
     call_signature: ClassVar[str] = ""
     """The fields that its function takes, as in "input, dim, *, dtype=output_dtype"."""
+    peer: ClassVar[str | Callable[..., Any] | None] = None
+    """The PyTorch function that `miopy bench` compares it with, or its dotted name."""
     sampled_on: ClassVar[tuple[str, ...]] = ()
     """If set in a family, the members that share its sample cases among them in miopy's tests."""
 
@@ -105,6 +107,10 @@ class Operator(Problem):
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         """The exact gradient of each differentiable operand, named "grad_" and the operand."""
         raise NotImplementedError(f"{self.op} has no backward")
+
+    def gradient_mismatch(self) -> str | None:
+        """Why the backward is not the gradient of this forward, if so."""
+        return None
 
     @property
     def updates_result(self) -> bool:

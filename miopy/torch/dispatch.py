@@ -1,96 +1,197 @@
-"""The way of one call: to a prepared launch, to a custom operator, or to PyTorch."""
+"""The way of one call: to a prepared launch, to a custom operator, or to a fallback."""
 
-import warnings
-from collections.abc import Callable
+from enum import Enum
 from functools import partial
+from typing import Any
 
+import numpy as np
+import pydantic_core
 import torch
 from pydantic import ValidationError
-from torch import Tensor, is_grad_enabled
-from torch.autograd import forward_ad
+from torch import SymFloat, SymInt, Tensor, is_grad_enabled
 from torch.compiler import is_dynamo_compiling
 
-from miopy.execution import cache
-from miopy.problems.losses.pointwise_loss import BROADCAST
-from miopy.torch import autograd, handover, launch, resolving, traced
-from miopy.torch.operators import Op, OptionValues, Tensors
+from miopy.arrays.torch_private import (
+    DisableTorchFunction,
+    constant_in_graphs,
+    dispatch_modes,
+    dual_level,
+    has_function_modes,
+    is_making_graph,
+    whole_or_eager,
+    without_transforms,
+)
+from miopy.execution import cache, forms, planning
+from miopy.torch import custom_ops, families, kinds, modes
+from miopy.torch.op import Names, Op, Request, Tensors, Values, Warn, wanted_of
+from miopy.torch.routes import Route, route_of
 
-Route = Callable[..., Tensor]
-
-_USUAL = {str, int, float, type(None)}
+_CONSTANTS = (str, int, float, bool, type(None), torch.dtype)
+_NUMPY = {np.float32, np.float64, np.int32, np.int64}
+_USUAL = {*_CONSTANTS, *_NUMPY}
+_SEQUENCES = {tuple, list, torch.Size}
+_are_integers = {int}.issuperset
+_PLAIN = kinds.PLAIN
 _calls = cache.calls
-_dispatch_modes = torch._C._len_torch_dispatch_stack
 
 
-def run(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
-    if is_dynamo_compiling() or _dispatch_modes():
-        return _run_traced(op, tensors, options)
+@whole_or_eager
+def run(op: Op, names: Names, tensors: Tensors, values: Values, is_usual: bool = False) -> Any:
+    if not is_usual:
+        if is_dynamo_compiling() or dispatch_modes() or has_function_modes() or dual_level() >= 0:
+            return _run_unusual(op, names, tensors, values)
+        for value in values:
+            if type(value) not in _USUAL:
+                return _run_with_sizes(op, names, tensors, values)
+    first = tensors[0]
+    if type(first) not in _PLAIN:
+        return _run_unusual(op, names, tensors, values)
     try:
-        for option in options:
-            if type(option) not in _USUAL and isinstance(option, Tensor):
-                return _run_traced(op, tensors, options)  # a key would keep it and its graph
-        shape, level = tensors[0].shape, forward_ad._current_level
-        known = _calls(op, options, shape, len(tensors), is_grad_enabled(), level)
-    except (AttributeError, RuntimeError, TypeError):  # no tensor, no shape, or nothing to hash
-        return _run_traced(op, tensors, options)
-    for serves, step in known:
+        known = _calls(op, names, first.shape, is_grad_enabled(), *values)
+    except RuntimeError:  # a nested tensor has no shape
+        return _run_unusual(op, names, tensors, values)
+    for serves, route in known:
         if serves(*tensors):
-            return step(*tensors)  # type: ignore[no-any-return]
-    if handover.reason_in_kind(tensors) or any(type(t) not in handover.PLAIN for t in tensors):
-        return _run_traced(op, tensors, options)
-    usable = resolving.in_memory(tensors)
-    if not resolving.are_same(usable, tensors):
-        return run(op, usable, options)
-    return cache.remember(known, tensors, _prepare(op, tensors, options))(*tensors)
+            return route(*tensors)
+    return _run_new(op, names, tensors, values, known)
 
 
-def _run_traced(op: Op, tensors: Tensors, options: OptionValues) -> Tensor:
-    """A call for which nothing can be prepared, since its tensors may have no memory."""
-    reason = handover.reason_in_kind(tensors) or handover.reason_in_place(tensors)
-    if reason is None:
-        adapted = op.adapted(tensors, options)
-        reason = handover.reason_in_arguments(op, adapted, options)
-        if reason is None:
-            return traced.call(op, adapted, options)
-    handover.permit(op, reason)
-    return handover.call(op, options, *tensors)
+def _run_with_sizes(op: Op, names: Names, tensors: Tensors, values: Values) -> Any:
+    """A cache key would keep a tensor and its graph alive, and take (1.0,) for (1,)."""
+    keys = []
+    for value in values:
+        if type(value) in _SEQUENCES and _are_integers(map(type, value)):
+            value = tuple(value)
+        elif type(value) not in _USUAL:
+            return _run_unusual(op, names, tensors, values)
+        keys.append(value)
+    return run(op, names, tensors, tuple(keys), True)
 
 
-def _prepare(op: Op, tensors: Tensors, options: OptionValues) -> Route:
-    def hand_over(*tensors: Tensor) -> Tensor:
-        return handover.call(op, options, *tensors)
-
-    def adapt(*tensors: Tensor) -> Tensor:
-        return run(op, op.adapted(tensors, options), options)
-
-    reason = handover.reason_in_place(tensors)
-    if reason is None:
-        adapted = op.adapted(tensors, options)
-        reason = handover.reason_in_arguments(op, adapted, options)
-    if reason is None and not resolving.are_same(adapted, tensors):
-        return adapt
-    if reason is None:
-        try:
-            return _prepare_ours(op, tensors, options)
-        except ValidationError as error:
-            reason = f"what miopy refuses ({error.errors()[0]['msg']})"
-        hand_over(*tensors)  # a mistake gets the very error that callers of PyTorch catch
-    handover.permit(op, reason)
-    return hand_over
+def _simplified(value: Any) -> Any:
+    if isinstance(value, (tuple, list)):
+        return tuple([_simplified(item) for item in value])
+    if isinstance(value, Enum) and isinstance(value, (int, str)):
+        return value.value
+    return value.item() if isinstance(value, np.generic) else value
 
 
-def _prepare_ours(op: Op, tensors: Tensors, options: OptionValues) -> Route:
-    needs_gradient = bool(op.wanted(tensors))
-    problem = op.forward(tensors, options, op.dtype(tensors, options), save=needs_gradient)
-    if needs_gradient:
-        step = autograd.prepare(op, tensors, options, problem)
+@constant_in_graphs
+def _as_json(value: Any) -> bytes:
+    return pydantic_core.to_json(value)
+
+
+def _portable(value: Any) -> Any:
+    """As a `Request` holds it."""
+    if isinstance(value, tuple):
+        return tuple([_portable(item) for item in value])
+    return value if type(value) in (*_CONSTANTS, SymInt, SymFloat) else _as_json(value)
+
+
+def _needs_operator(tensors: Tensors) -> bool:
+    is_traced = kinds.is_jit_tracing() or is_making_graph()
+    return is_traced or not kinds.are_plain(tensors) or tensors[0].is_meta
+
+
+def _examine(op: Op, names: Names, tensors: Tensors, values: Values) -> tuple[str | None, Tensors]:
+    if reason := op.obstacle_in_kind(tensors):
+        return reason, tensors
+    adapted = op.adapted(names, tensors, values)
+    return op.obstacle(names, adapted, values), adapted
+
+
+def _run_unusual(op: Op, names: Names, tensors: Tensors, given: Values) -> Any:
+    """A call that the cache cannot be trusted with as it is."""
+    values, is_compiling = _simplified(given), is_dynamo_compiling()
+    has_observers = not is_compiling and modes.has_observers()
+    if is_compiling:
+        reason, adapted = _examine(op, names, tensors, values)
+    elif kinds.are_untouched_by_transforms(tensors):
+        with without_transforms():  # as in the forward of a checkpoint whose backward is mapped
+            return run(op, names, tensors, given)
     else:
-        step = launch.prepare_sole_output(problem, op.named(tensors))
-    if op.warns_of_broadcast and tensors[0].shape != tensors[1].shape:
-        return partial(_warn_of_broadcast, step)
-    return step
+        is_unobserved = has_function_modes() and not has_observers and kinds.are_plain(tensors)
+        with DisableTorchFunction():
+            if is_unobserved:
+                return run(op, names, tensors, given)
+            reason, adapted = _examine(op, names, tensors, values)
+    if reason:
+        return op.fall_back(reason, names, tensors, given)
+    values = _portable(values)
+    if is_compiling:
+        return custom_ops.call(op, names, adapted, values)
+    if has_observers:
+        return op.announce(names, tensors, given)
+    if not (dispatch_modes() or _needs_operator(adapted)):
+        return run(op, names, adapted, values, True)
+    try:
+        result = custom_ops.call(op, names, adapted, values)
+    except ValidationError as error:
+        reason = op.rejected(error)
+    else:
+        for warn in op.warnings(tensors, values, None) if kinds.are_plain(tensors) else ():
+            warn()
+        return result
+    return op.fall_back(reason, names, tensors, given)
 
 
-def _warn_of_broadcast(step: Route, input: Tensor, target: Tensor) -> Tensor:
-    warnings.warn(BROADCAST.format(target.size(), input.size()), stacklevel=4)
-    return step(input, target)
+def _run_new(op: Op, names: Names, tensors: Tensors, values: Values, known: cache.Calls) -> Any:
+    """A call that the cache does not know."""
+    numbers: list[Any] = []
+    alike = families.known(op, names, is_grad_enabled(), forms.form_of(values, numbers))
+    if family := families.find(alike, tensors):
+        widens, wanted = family.facts
+        options = tuple(zip(op.options, _plain_numbers(values), strict=True))
+        request = Request(options, widens, len(wanted) > 0)
+        call = family.call(op.forward, request, numbers, tensors)
+        if call and not call.warning:
+            route = route_of(op, call, request, wanted, tensors, numbers)
+            return cache.remember_if_repeated(known, tensors, route)(*tensors)
+    if _needs_operator(tensors) or op.obstacle_in_kind(tensors):
+        return _run_unusual(op, names, tensors, values)
+    usable = kinds.in_memory(tensors)
+    if not kinds.are_same(usable, tensors):
+        return run(op, names, usable, values, True)
+    return _run_first(op, names, tensors, values, known, alike)
+
+
+def _plain_numbers(values: Values) -> Values:
+    return values if _NUMPY.isdisjoint(map(type, values)) else _simplified(values)
+
+
+def _run_first(
+    op: Op, names: Names, tensors: Tensors, given: Values, known: cache.Calls, alike: cache.Calls
+) -> Any:
+    """The first of its family, or one that takes another branch of the planning."""
+    values = _simplified(given)
+    adapted = op.adapted(names, tensors, values)
+    reason = op.obstacle(names, adapted, values)
+    if reason is None and not kinds.are_same(adapted, tensors):
+        return cache.remember(known, tensors, partial(_adapt, op, names, values))(*tensors)
+    if reason is None:
+        wanted = wanted_of(names, tensors)
+        request = op.request(tensors, values, len(wanted) > 0)
+        try:
+            call = planning.bind(op.forward, request, dict(zip(names, tensors, strict=True)))
+        except ValidationError as error:
+            reason = op.rejected(error)
+        else:
+            route = route_of(op, call, request, wanted, tensors)
+            if warnings := op.warnings(tensors, values, call.warning):
+                route = partial(_warn, warnings, route)
+            else:
+                families.learn(alike, call, names, tensors, (request.widens, wanted))
+            return cache.remember(known, tensors, route)(*tensors)
+    result = op.fall_back(reason, names, tensors, given)
+    cache.remember(known, tensors, op.fallback(reason, names, given))
+    return result
+
+
+def _adapt(op: Op, names: Names, values: Values, *tensors: Tensor) -> Any:
+    return run(op, names, op.adapted(names, tensors, values), values, True)
+
+
+def _warn(warnings: list[Warn], route: Route, *tensors: Tensor) -> Any:
+    for warn in warnings:
+        warn()
+    return route(*tensors)

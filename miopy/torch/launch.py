@@ -1,44 +1,55 @@
-"""A problem made ready for tensors of one kind, at the least cost a call."""
+"""A call made ready for tensors of one kind, at the least cost a launch."""
 
 from collections.abc import Callable, Mapping, Sequence
 from logging import DEBUG
 
+import torch
 from torch import Tensor
 
 from miopy import settings
-from miopy.execution import planning
+from miopy.arrays.torch_private import ProfilerRange, is_profiling
+from miopy.errors import NoSolverError, OperandError
+from miopy.execution import cache, planning
 from miopy.execution.call import Call
-from miopy.problems import Problem
+from miopy.layout import Layout
+from miopy.torch import families, kinds
+from miopy.torch.op import BackwardRequest, Names, Op
+from miopy.torch.reporting import count_served, open_reports
 
-Prepared = Callable[[Sequence[Tensor]], list[Tensor]]
-"""Takes a problem's inputs and returns its outputs, both in the problem's order."""
+Launcher = Callable[[Sequence[Tensor]], list[Tensor]]
+"""From a problem's inputs to the outputs that it allocates, both in the problem's order."""
 
 _logs = settings.logger.isEnabledFor
 _pointer = Tensor.data_ptr
 
 
-def _bind(problem: Problem, example: Mapping[str, Tensor]) -> tuple[Call, Prepared]:
-    names = list(problem.inputs)
-    call = planning.bind(planning.as_given, problem, {n: example[n].detach() for n in names})
+def _with_care(call: Call, name: str) -> Launcher:
+    made = call.binding.missing
+    given = [operand for operand in call.binding.operands if operand not in made]
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
-        detached = map(Tensor.detach, inputs)  # their gradients are the caller's business
-        return list(call(dict(zip(names, detached, strict=True))).values())
+        with ProfilerRange(f"miopy::{name}"):
+            outputs = call(dict(zip(given, inputs, strict=True)))
+        count_served(name)
+        return [outputs[each] for each in made]
 
-    return call, launch
+    return launch
 
 
-def prepare(problem: Problem, example: Mapping[str, Tensor]) -> Prepared:
-    """The launch of `problem` on tensors like `example`. Nothing checks that they are."""
-    call, launch_with_care = _bind(problem, example)
-    if not call.is_direct:
-        return launch_with_care
+def _needs_care(call: Call) -> bool:
+    return not call.is_direct or len(call.binding.written) > 0
+
+
+def launcher(call: Call, name: str) -> Launcher:
+    """For tensors like those that `call` was bound to. Nothing checks that they are."""
+    if _needs_care(call):
+        return _with_care(call, name)
     first, *others = (allocate for _, allocate in call.allocators)
     invoke, stream = call.invoker.__call__, call.stream
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
-        if _logs(DEBUG):
-            return launch_with_care(inputs)
+        if open_reports or is_profiling() or _logs(DEBUG):
+            return _with_care(call, name)(inputs)
         outputs, pointers = [first()], []  # these loops are quicker than map or a comprehension
         for allocate in others:
             outputs.append(allocate())
@@ -52,19 +63,77 @@ def prepare(problem: Problem, example: Mapping[str, Tensor]) -> Prepared:
     return launch
 
 
-def prepare_sole_output(problem: Problem, example: Mapping[str, Tensor]) -> Callable[..., Tensor]:
-    """`prepare` for one output, with bare tensors in and out: the cheapest call of all."""
-    call, launch_with_care = _bind(problem, example)
-    if not call.is_direct:
+def sole_output_launcher(call: Call, name: str) -> Callable[..., Tensor]:
+    """The same with bare tensors in and the first output out: the cheapest call of all."""
+    if _needs_care(call) or len(call.allocators) > 1:
+        launch_with_care = _with_care(call, name)
         return lambda *inputs: launch_with_care(inputs)[0]
     ((_, allocate),) = call.allocators
     invoke, stream = call.invoker.__call__, call.stream
 
     def launch(*inputs: Tensor) -> Tensor:
-        if _logs(DEBUG):
-            return launch_with_care(inputs)[0]
+        if open_reports or is_profiling() or _logs(DEBUG):
+            return _with_care(call, name)(inputs)[0]
         output: Tensor = allocate()
         invoke([*map(_pointer, inputs), _pointer(output)], stream())
         return output
 
     return launch
+
+
+def empty(layout: Layout, like: Tensor) -> Tensor:
+    dtype = getattr(torch, layout.dtype)
+    return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=like.device)
+
+
+def _laid_out(tensors: Mapping[str, Tensor], name: str, layout: Layout) -> Tensor:
+    """The tensor of that name, copied unless it has this layout; or zeros, if there is none."""
+    if (tensor := tensors.get(name)) is None:
+        return empty(layout, next(iter(tensors.values()))).zero_()
+    if tensor.shape != layout.shape:
+        raise OperandError(f"{name}: expected shape {layout.shape}, got {tuple(tensor.shape)}")
+    if (tensor.stride(), tensor.dtype) == (layout.strides, getattr(torch, layout.dtype)):
+        return tensor
+    copy = empty(layout, tensor)
+    once = tuple(slice(None if stride else 1) for stride in layout.strides)
+    copy[once] = tensor[once]
+    return copy
+
+
+def _backward_launcher(
+    op: Op, request: BackwardRequest, given: dict[str, Tensor], alike: cache.Calls
+) -> Launcher:
+    name, names = f"{op.name}_backward", tuple(given)
+    try:
+        call = planning.bind(op.backward, request, given)
+    except (OperandError, NoSolverError):
+        # No caller chooses these tensors: a hook may give a saved one back with other strides, an
+        # unused output has no gradient, and that of a sum is broadcast.
+        usual = op.backward(request, {}).inputs
+    else:
+        families.learn(alike, call, names, [*given.values()], None)
+        return launcher(call, name)
+
+    def as_usual(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
+        named = dict(zip(names, tensors, strict=True))
+        return {each: _laid_out(named, each, tensor.layout) for each, tensor in usual.items()}
+
+    launch = launcher(planning.bind(op.backward, request, as_usual([*given.values()])), name)
+    return lambda tensors: launch([*as_usual(tensors).values()])
+
+
+def backward(
+    op: Op,
+    request: BackwardRequest,
+    names: Names,
+    tensors: Sequence[Tensor],
+    known: cache.Calls,
+    alike: cache.Calls,
+) -> list[Tensor]:
+    """The wanted gradients. `known` has these names' launchers, and `alike` their families."""
+    tensors = kinds.in_memory(tensors)
+    for serves, launch in known:
+        if serves(*tensors):
+            return launch(tensors)  # type: ignore[no-any-return]
+    launch = _backward_launcher(op, request, dict(zip(names, tensors, strict=True)), alike)
+    return cache.remember(known, tensors, launch)(tensors)

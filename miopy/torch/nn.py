@@ -1,97 +1,38 @@
-"""`torch.nn`, with the modules of miopy's eleven operators in place of PyTorch's.
+"""`torch.nn`, with a subclass in place of each module that calls one of miopy's drop-ins.
 
-Each is a subclass of PyTorch's. Any other name is PyTorch's own.
+Any other name is PyTorch's own.
 """
 
-from typing import Any
+import functools
+import types
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch import Tensor
 
 from miopy.torch import functional
+from miopy.torch.drop_ins import DROP_INS
 
-__all__ = [
-    "CrossEntropyLoss",
-    "HingeEmbeddingLoss",
-    "HuberLoss",
-    "L1Loss",
-    "LogSoftmax",
-    "MSELoss",
-    "MarginRankingLoss",
-    "NLLLoss",
-    "SmoothL1Loss",
-    "SoftMarginLoss",
-    "Softmax",
-]
+
+def _subclass(module: type[torch.nn.Module]) -> type[torch.nn.Module]:
+    """Its `forward` is PyTorch's own code, in which `F` is ours."""
+    theirs = module.forward
+    # By a `__name__`, torch.compile would look `F` up in PyTorch's file.
+    names = {name: value for name, value in theirs.__globals__.items() if name != "__name__"}
+    forward = types.FunctionType(theirs.__code__.replace(), names | {"F": functional})
+    functools.update_wrapper(forward, theirs)
+    del forward.__wrapped__  # type: ignore[attr-defined]
+    members = {"forward": forward, "__module__": __name__, "__doc__": module.__doc__}
+    return type(module.__name__, (module,), members)
+
+
+if TYPE_CHECKING:
+    from torch.nn import *  # type: ignore[no-redef]  # noqa: F403
+else:
+    globals().update({op.module.__name__: _subclass(op.module) for op in DROP_INS.values()})
+    __all__ = sorted(op.module.__name__ for op in DROP_INS.values())
 
 
 def __getattr__(name: str) -> Any:
     if name.startswith("__"):
         raise AttributeError(name)
     return getattr(torch.nn, name)
-
-
-class Softmax(torch.nn.Softmax):
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.softmax(input, self.dim, _stacklevel=5)
-
-
-class LogSoftmax(torch.nn.LogSoftmax):
-    def forward(self, input: Tensor) -> Tensor:
-        return functional.log_softmax(input, self.dim, _stacklevel=5)
-
-
-class NLLLoss(torch.nn.NLLLoss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.nll_loss(
-            input, target, self.weight, ignore_index=self.ignore_index, reduction=self.reduction
-        )
-
-
-class CrossEntropyLoss(torch.nn.CrossEntropyLoss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.cross_entropy(
-            input,
-            target,
-            self.weight,
-            ignore_index=self.ignore_index,
-            reduction=self.reduction,
-            label_smoothing=self.label_smoothing,
-        )
-
-
-class L1Loss(torch.nn.L1Loss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.l1_loss(input, target, reduction=self.reduction)
-
-
-class MSELoss(torch.nn.MSELoss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.mse_loss(input, target, reduction=self.reduction)
-
-
-class SmoothL1Loss(torch.nn.SmoothL1Loss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.smooth_l1_loss(input, target, reduction=self.reduction, beta=self.beta)
-
-
-class HuberLoss(torch.nn.HuberLoss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.huber_loss(input, target, self.reduction, self.delta)
-
-
-class MarginRankingLoss(torch.nn.MarginRankingLoss):
-    def forward(self, input1: Tensor, input2: Tensor, target: Tensor) -> Tensor:
-        return functional.margin_ranking_loss(
-            input1, input2, target, self.margin, reduction=self.reduction
-        )
-
-
-class HingeEmbeddingLoss(torch.nn.HingeEmbeddingLoss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.hinge_embedding_loss(input, target, self.margin, reduction=self.reduction)
-
-
-class SoftMarginLoss(torch.nn.SoftMarginLoss):
-    def forward(self, input: Tensor, target: Tensor) -> Tensor:
-        return functional.soft_margin_loss(input, target, reduction=self.reduction)

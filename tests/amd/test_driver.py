@@ -13,6 +13,7 @@ import pytest
 from runtime.dynamic_shared import assert_takes_all_there_is
 
 import miopy
+from miopy.arrays import torch_private
 from miopy.execution.choice import ranked
 from miopy.runtime import backends, kernel_cache
 from miopy.runtime.invoker import Invoker
@@ -338,7 +339,7 @@ def test_tensors_of_rocms_pytorch_get_the_hip_backend_and_their_current_stream(h
     with (
         new_stream() as stream,
         mock.patch.object(torch.version, "hip", "6.3.42134"),
-        mock.patch.object(torch._C, "_cuda_getCurrentRawStream", {1: stream}.get, create=True),
+        mock.patch.dict(vars(torch_private), current_stream={1: stream}.get),
     ):
         call("hipSetDevice", 0)
         miopy.execute(SOFTMAX, input=x, output=y)

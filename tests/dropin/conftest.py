@@ -3,7 +3,7 @@ import pytest
 
 @pytest.fixture(autouse=True)
 def strict_on_the_emulator(monkeypatch):
-    """CPU tensors go through the emulator, and nothing is handed to PyTorch unnoticed."""
+    """CPU tensors go through the emulator, and nothing falls back to PyTorch unnoticed."""
     import torch
 
     monkeypatch.setenv("MIOPY_BACKEND", "cpu")

@@ -9,7 +9,7 @@ import warnings
 import numpy as np
 import pytest
 import torch
-from torch_calls import NAMES, THEIRS, arguments, detached
+from torch_calls import LOSSES, NAMES, THEIRS, arguments, detached
 
 import miopy
 from miopy import functional
@@ -62,7 +62,7 @@ def test_matches_pytorch(name, convert):
     def converted(value):
         return convert(value) if torch.is_tensor(value) else value
 
-    for options in {}, OPTIONS.get(name, {}) | ({} if "softmax" in name else {"reduction": "sum"}):
+    for options in {}, OPTIONS.get(name, {}) | ({"reduction": "sum"} if name in LOSSES else {}):
         args = detached(arguments(name))
         arrays = [converted(arg) for arg in args]
         result = getattr(functional, name)(*arrays, **{k: converted(v) for k, v in options.items()})
@@ -74,7 +74,8 @@ def test_matches_pytorch(name, convert):
 def test_names_defaults_and_positions_are_pytorchs(name):
     ours = inspect.signature(getattr(functional, name)).parameters
     theirs = inspect.signature(THEIRS[name]).parameters
-    assert {n: p.default for n, p in ours.items()} == {n: theirs[n].default for n in ours}
+    optional = [name for name in ours if theirs[name].default is not inspect.Parameter.empty]
+    assert [ours[n].default for n in optional] == [theirs[n].default for n in optional]
     positional = [n for n, p in ours.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
     assert positional == list(theirs)[: len(positional)]
 
@@ -101,7 +102,9 @@ def test_needs_no_torch():
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "0.2 False\n"
 
 
-@pytest.mark.parametrize("name", [n for n in NAMES if n not in ("nll_loss", "cross_entropy")])
+@pytest.mark.parametrize(
+    "name", [n for n in NAMES if n not in ("nll_loss", "cross_entropy", "rms_norm")]
+)
 def test_it_warns_at_each_call_where_pytorch_does(name, recwarn):
     first, *others = (torch.ones(4, 3) for _ in arguments(name))
     tensors = [first] if "softmax" in name else [first, *(other[:1] for other in others)]

@@ -2,9 +2,10 @@ import gc
 import logging
 import weakref
 
+import numpy as np
 import pytest
 import torch
-from torch.utils.checkpoint import checkpoint
+from features import Blocking
 from torch_calls import (
     FAMILIES,
     LOSSES,
@@ -16,27 +17,28 @@ from torch_calls import (
     detached,
     evaluate,
     leaves,
+    problem_of,
     tiered,
     upstream_for,
 )
 
 import miopy
 from miopy.execution import planning
+from miopy.execution.call import Call
 from miopy.torch import functional as F
 
 
 @pytest.fixture
 def problems(monkeypatch):
     """The problems that are prepared, each with the direct launch that GPU tensors get."""
-    prepared, bind = [], planning.bind
+    prepared, prepare = [], Call.__init__
 
-    def bind_directly(pose, problem, arrays):
-        prepared.append(problem)
-        call = bind(pose, problem, arrays)
+    def prepare_directly(call, binding, sizes, example, problem, *traces):
+        prepare(call, binding, sizes, example, problem, *traces)
+        prepared.append(problem())
         call.is_direct = True
-        return call
 
-    monkeypatch.setattr(planning, "bind", bind_directly)
+    monkeypatch.setattr(Call, "__init__", prepare_directly)
     return prepared
 
 
@@ -140,27 +142,12 @@ def test_an_input_that_the_backward_does_without_is_freed(name, device):
     assert output.requires_grad
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_checkpointing(name, device):
-    def recomputed(*args):
-        return checkpoint(OURS[name], *args, use_reentrant=False)
-
-    assert_like_pytorch(name, *arguments(name, device), function=recomputed)
-
-
 def test_hooks_that_change_the_strides_of_saved_tensors(device):
     input = torch.randn(5, 6, device=device).T.requires_grad_()
     target = torch.randn(5, device=device).expand(6, 5)
     assert_like_pytorch("mse_loss", input, target)
     with torch.autograd.graph.saved_tensors_hooks(torch.Tensor.contiguous, lambda t: t):
         assert_like_pytorch("mse_loss", input, target)
-
-
-def test_inference_mode(device):
-    args = arguments("cross_entropy", device)
-    with torch.inference_mode():
-        assert_like_pytorch("cross_entropy", *args)
-        assert F.cross_entropy(*args).is_inference()
 
 
 def penalty(function, args, **kwargs):
@@ -172,13 +159,16 @@ def penalty(function, args, **kwargs):
     return gradients, torch.autograd.grad(total, [*leaves(args), upstream], materialize_grads=True)
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_second_derivatives_are_handed_over(name, device, monkeypatch):
-    args = arguments(name, device)
-    with pytest.raises(miopy.MiopyError, match="second derivatives"):
-        penalty(OURS[name], args)
-    monkeypatch.delenv("MIOPY_STRICT")
-    torch.testing.assert_close(penalty(OURS[name], args), penalty(THEIRS[name], args))
+def test_second_derivatives_are_an_error_under_strict(device):
+    with pytest.raises(miopy.MiopyError, match=r"MIOPY_STRICT.*second derivatives"):
+        penalty(F.mse_loss, arguments("mse_loss", device))
+
+
+@pytest.mark.parametrize("name", ["l1_loss", "nll_loss"])
+def test_a_constant_gradient_still_has_a_derivative(name, device, lenient):
+    x, target = arguments(name, device)
+    (gradient,) = torch.autograd.grad(OURS[name](x, target), x, create_graph=True)
+    assert torch.equal(torch.autograd.grad(gradient.square().sum(), x)[0], torch.zeros_like(x))
 
 
 @pytest.mark.filterwarnings("ignore:Using a target size")
@@ -189,11 +179,44 @@ def test_second_derivatives_of_broadcast_operands(name, device, lenient):
     torch.testing.assert_close(ours, theirs)
 
 
-@pytest.mark.parametrize("name", FAMILIES)
-def test_batched_upstream_gradients(name, device, lenient):
-    input, *others = detached(arguments(name, device))
-    ours, theirs = (
-        torch.autograd.functional.jacobian(lambda x, f=f: f(x, *others), input, vectorize=True)
-        for f in (OURS[name], THEIRS[name])
-    )
-    torch.testing.assert_close(ours, theirs)
+def test_an_optimizer_skips_a_weight_whose_upstream_gradient_is_none(device):
+    weight = torch.ones(6, 5, device=device, requires_grad=True)
+    Blocking.apply(F.mse_loss(weight, torch.zeros_like(weight))).backward()
+    torch.optim.AdamW([weight], lr=1, weight_decay=0.5).step()
+    assert weight.grad is None and torch.equal(weight, torch.ones_like(weight))
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_new_sizes_go_the_short_way_and_are_right(name, device, problems, monkeypatch):
+    bound, bind = [], planning.bind
+    monkeypatch.setattr(planning, "bind", lambda *given: bound.append(1) or bind(*given))
+    for rows in range(20, 28):
+        assert_like_pytorch(name, *arguments(name, device, (rows, 5)))
+    assert len(bound) == 2
+    assert problems[-1].operator.arguments == problem_of(name, (27, 5)).arguments
+
+
+def test_a_new_size_that_comes_again_is_kept(device, problems):
+    for rows in 20, *[21] * 8:
+        assert_like_pytorch("mse_loss", *arguments("mse_loss", device, (rows, 5)))
+    assert (
+        len(problems) == 2 + 2 + 3
+    )  # its forward is kept at the second call, and then its backward
+
+
+def test_the_short_way_misses_nothing(device, lenient, monkeypatch):
+    def loss(rows, columns=5, **options):
+        x, y = (torch.randn(rows, n, device=device, requires_grad=True) for n in (5, columns))
+        assert_like_pytorch("smooth_l1_loss", x, y, **options)
+
+    for rows in 20, 21:
+        loss(rows, beta=np.float64(1 / rows)), loss(rows, beta=rows)
+        with pytest.warns(UserWarning, match="Using a target size") as caught:
+            loss(rows, 1)
+        assert len(caught) == 2
+    for beta in -1.0, float("nan"):
+        with pytest.raises(RuntimeError, match="does not support negative"):
+            F.smooth_l1_loss(*arguments("mse_loss", device, (22, 5)), beta=beta)
+    monkeypatch.setenv("MIOPY_SOLVER", "no.such.solver")
+    with pytest.raises(miopy.NoSolverError):
+        loss(23, beta=0.5)

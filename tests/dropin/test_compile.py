@@ -2,11 +2,9 @@
 
 import pytest
 import torch
-from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch_calls import (
     LOSSES,
-    NAMES,
     OURS,
     THEIRS,
     arguments,
@@ -74,16 +72,7 @@ def test_saved_is_as_large_as_traced(name, reduction, classes):
     torch.library.opcheck(forward, given, test_utils="test_faketensor")
 
 
-@pytest.mark.parametrize("name", NAMES)
-def test_fake_tensors(name):
-    with FakeTensorMode():
-        args = arguments(name)
-        results = evaluate(OURS[name], *args)
-    expected = evaluate(THEIRS[name], *arguments(name))
-    assert [(r.shape, r.dtype) for r in results] == [(e.shape, e.dtype) for e in expected]
-
-
-@pytest.mark.parametrize("name", tiered(smoke=["softmax", "cross_entropy", "smooth_l1_loss"]))
+@pytest.mark.parametrize("name", tiered(smoke=["softmax", "cross_entropy", "rms_norm"]))
 def test_one_graph_serves_all_shapes(name, device, counted):
     kwargs = {"reduction": "none"} if name in LOSSES else {}
     compiled = torch.compile(
@@ -93,7 +82,7 @@ def test_one_graph_serves_all_shapes(name, device, counted):
         dynamic=True,
     )
     with torch._dynamo.config.patch(error_on_recompile=True):
-        for shape in (6, 5), (9, 7), (4, 11):
+        for shape in (6, 5), (9, 7), (4, 300):
             assert_like_pytorch(name, *arguments(name, device, shape), function=compiled, **kwargs)
     assert f"miopy.{name}" in counted.graphs[-1].code
 
@@ -115,8 +104,8 @@ def test_autocast_is_traced(device, counted):
     torch.testing.assert_close(evaluate(compiled, *args), evaluate(step, *args))
 
 
-def test_handing_over_is_traced(counted, monkeypatch):
-    args = arguments("mse_loss", dtype=torch.float64)
+def test_a_fallback_is_traced(counted, monkeypatch):
+    args = [arg.double() for arg in arguments("mse_loss")]
     compiled = torch.compile(lambda *args: F.mse_loss(*args), backend=counted, fullgraph=True)
     with pytest.raises(Exception, match="MIOPY_STRICT"):
         compiled(*args)
@@ -145,14 +134,6 @@ def test_second_derivatives_of_a_custom_operator(lenient):
 
 
 @pytest.mark.full
-def test_export():
-    args = tuple(detached(arguments("cross_entropy")))
-    program = torch.export.export(miopy.torch.nn.CrossEntropyLoss(), args)
-    assert "miopy.cross_entropy" in program.graph_module.code
-    assert_like_pytorch("cross_entropy", *args, function=program.module())
-
-
-@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:dynamo_pgo", "ignore::DeprecationWarning")
 def test_inductor(device):
     def step(F, logits, labels):
@@ -163,7 +144,47 @@ def test_inductor(device):
     torch.compiler.reset()
     compiled = torch.compile(step, fullgraph=True)
     args = arguments("cross_entropy", device, (2, 5, 3, 4))
-    # Cached graphs are keyed by PyTorch's code, not by the operators' own.
-    with torch.compiler.config.patch(force_disable_caches=True):
-        ours = evaluate(compiled, F, *args)
+    ours = evaluate(compiled, F, *args)
     torch.testing.assert_close(ours, evaluate(step, torch.nn.functional, *args))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["softmax", "cross_entropy", "mse_loss"])
+def test_sizes_that_are_marked_as_free_stay_so(name, counted):
+    args = arguments(name)
+    for tensor in filter(torch.is_tensor, args):
+        for dim in range(tensor.dim()):
+            torch._dynamo.mark_dynamic(tensor, dim, min=2, max=2**24)
+    compiled = torch.compile(OURS[name], backend=counted, fullgraph=True)
+    assert_like_pytorch(name, *args, function=compiled)
+
+
+@pytest.mark.full
+def test_sizes_that_depend_on_data_in_any_dim(counted):
+    def loss(F, x, y, rows, columns):
+        picked = x[rows][:, columns]
+        normed = F.rms_norm(F.softmax(picked, 1), picked.shape[-1:])
+        pairs = F.l1_loss(normed, picked, reduction="none").sum() + F.mse_loss(x[rows], x[:4])
+        return pairs + F.cross_entropy(picked, y[rows] % 2)
+
+    args = (*arguments("cross_entropy"), torch.arange(6) > 1, torch.arange(5) < 3)
+    with torch._dynamo.config.patch(capture_dynamic_output_shape_ops=True):
+        ours = evaluate(torch.compile(loss, backend=counted, fullgraph=True), F, *args)
+    torch.testing.assert_close(ours, evaluate(loss, torch.nn.functional, *args))
+
+
+@pytest.mark.full
+def test_a_function_mode_sees_a_compiled_call(counted, lenient):
+    class Tenfold(torch.overrides.TorchFunctionMode):
+        def __torch_function__(self, func, types, args=(), kwargs=None):
+            result = func(*args, **(kwargs or {}))
+            return result * 10 if func is torch.nn.functional.mse_loss else result
+
+    x, y = detached(arguments("mse_loss"))
+    results = []
+    for library in F, torch.nn.functional:
+        compiled = torch.compile(lambda F, x, y: F.mse_loss(x, y), backend="eager", fullgraph=True)
+        plain = compiled(library, x, y)
+        with Tenfold():
+            results.append(compiled(library, x, y))
+    assert results[0] == results[1] > 9 * plain

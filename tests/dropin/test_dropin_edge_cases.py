@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from edge_cases import EDGE_CASES, HANDED_OVER
+from edge_cases import EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
 from torch_calls import OURS
 
 import miopy
@@ -12,7 +12,8 @@ pytestmark = pytest.mark.filterwarnings("ignore:Using a target size")
 
 
 def each(keep):
-    return pytest.mark.parametrize("case", list(filter(keep, EDGE_CASES)), ids=lambda c: c.name)
+    cases = list(filter(keep, EDGE_CASES + LAYER_EDGE_CASES))
+    return pytest.mark.parametrize("case", cases, ids=lambda case: case.name)
 
 
 def tensor(array, device):
@@ -44,13 +45,13 @@ def check(case, device):
             case.check_grad(index, arg.grad.float().cpu().numpy())
 
 
-@each(lambda case: not case.error and case.name not in HANDED_OVER)
+@each(lambda case: not case.error and case.name not in FALLING_BACK)
 def test_is_answered_by_miopy(case, device):
     check(case, device)
 
 
-@each(lambda case: case.name in HANDED_OVER)
-def test_is_handed_over(case, device, monkeypatch):
+@each(lambda case: case.name in FALLING_BACK)
+def test_falls_back(case, device, monkeypatch):
     with pytest.raises(miopy.MiopyError, match="MIOPY_STRICT"):
         call(case, device)
     monkeypatch.delenv("MIOPY_STRICT")

@@ -3,9 +3,13 @@
 import inspect
 import itertools
 import warnings
+from enum import IntEnum, StrEnum
+from fractions import Fraction
 
+import numpy as np
 import pytest
 import torch
+from torch._subclasses.fake_tensor import FakeTensorMode
 from torch_calls import (
     LOSSES,
     NAMES,
@@ -13,6 +17,7 @@ from torch_calls import (
     THEIRS,
     arguments,
     assert_like_pytorch,
+    detached,
     evaluate,
     leaves,
     tiered,
@@ -21,10 +26,13 @@ from torch_calls import (
 import miopy
 from miopy.torch import functional as F
 from miopy.torch import nn
-from miopy.torch.operators import OPS, PointwiseOp
+from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.drop_ins.pointwise_losses import PointwiseDropIn
 
 POINTWISE = pytest.mark.parametrize(
-    "op", [op for op in OPS if isinstance(op, PointwiseOp)], ids=lambda op: op.name
+    "op",
+    [op for op in DROP_INS.values() if isinstance(op, PointwiseDropIn)],
+    ids=lambda op: op.name,
 )
 MODULES = {
     "Softmax": ("softmax", {"dim": 0}),
@@ -41,12 +49,16 @@ MODULES = {
     "MarginRankingLoss": ("margin_ranking_loss", {"margin": 0.4}),
     "HingeEmbeddingLoss": ("hinge_embedding_loss", {"margin": 0.4}),
     "SoftMarginLoss": ("soft_margin_loss", {}),
+    "RMSNorm": ("rms_norm", {"normalized_shape": 5, "eps": 0.4}),
 }
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_signature(name):
-    ours, theirs = (inspect.signature(f[name]).parameters.values() for f in (OURS, THEIRS))
+    ours, theirs = (
+        inspect.signature(f[name], follow_wrapped=False).parameters.values() for f in (OURS, THEIRS)
+    )
+    assert inspect.isfunction(OURS[name]) and OURS[name].__name__ == name
     assert [(p.name, p.kind, p.default) for p in ours] == [
         (p.name, p.kind, p.default) for p in theirs
     ]
@@ -63,6 +75,7 @@ def test_modules(module, device):
     name, options = MODULES[module]
     options = options | ({"reduction": "sum"} if name in LOSSES else {})
     args = [arg for arg in arguments(name, device) if torch.is_tensor(arg)]
+    args = args[:1] if name == "rms_norm" else args
     ours, theirs = (getattr(library, module)(**options).to(device) for library in (nn, torch.nn))
     assert isinstance(ours, type(theirs))
     assert ours(*args).grad_fn.name() == "MiopyBackward"
@@ -116,12 +129,68 @@ def test_a_mistake_gets_pytorchs_error(name, args, kwargs):
     assert str(ours.value) == str(theirs.value)
 
 
+ODD = {
+    "dim": [1.0, True, np.int32(1), np.float64(1), np.bool_(True), "1", (1,), torch.tensor(1)],
+    "ignore_index": [1.0, True, np.int64(1), None, torch.tensor(1)],
+    "normalized_shape": [[5], [5.0], (True,), 5, None, [np.int64(5)], torch.Size([5]), ()],
+    "dtype": ["float32", float, np.float32, torch.int32],
+    "reduction": [1, None, b"mean", "MEAN"],
+    "size_average": [0, "sum"],
+}
+FOR_FLOATS = [1, True, np.float16(1), np.int8(1), "1", None, 1j, (1.0,), Fraction(1), float("nan")]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", NAMES)
+def test_an_argument_of_another_type_is_taken_or_refused_as_by_pytorch(name, lenient):
+    def outcome(function, **options):
+        try:
+            return function(**options)
+        except Exception as error:
+            return type(error), str(error)
+
+    op = DROP_INS[name]
+    usual = dict(zip(op.signature.parameters, detached(arguments(name)), strict=False))
+    for option in set(op.options) - {"_stacklevel", "reduce", "weight"}:
+        for value in 1, 1.0, *ODD.get(option, FOR_FLOATS):  # the first leave their calls cached
+            ours, theirs = (outcome(f[name], **usual | {option: value}) for f in (OURS, THEIRS))
+            if torch.is_tensor(theirs):
+                torch.testing.assert_close(ours, theirs, equal_nan=True)
+            else:
+                assert ours == theirs, (option, value)
+
+
+@pytest.mark.filterwarnings("ignore:Mismatch dtype")
+def test_the_rule_for_rms_norms_results(device):
+    shapes = [(2, 3, 4), (2, 3, 4, 5), (2, 1, 4, 5), (2, 3, 1, 1), (2, 3, 2, 3, 2)]
+    for shape, weight in itertools.product(shapes, [torch.float32, torch.bfloat16]):
+        weight = torch.ones(shape[-1], dtype=weight, device=device)
+        for order in itertools.permutations(range(len(shape))):
+            x = torch.empty_permuted(shape, order, device=device).fill_(1)
+            with FakeTensorMode(allow_non_fake_inputs=True):
+                ours = F.rms_norm(x, shape[-1:], weight)
+            theirs = THEIRS["rms_norm"](x, shape[-1:], weight)
+            assert (ours.dtype, taken_strides(ours)) == (theirs.dtype, taken_strides(theirs))
+
+
+def test_enums_and_numpys_numbers_are_served():
+    x, y = arguments("mse_loss")
+    assert_like_pytorch("softmax", x, IntEnum("Dim", ["CLASSES"]).CLASSES)
+    assert_like_pytorch("huber_loss", x, y, StrEnum("Reduction", ["SUM"]).SUM, np.float32(0.5))
+
+
 def test_a_bad_class_index_is_an_index_error(device):
     logits = torch.randn(3, 5, device=device)
     with pytest.raises(IndexError, match="class index 7"):
         F.cross_entropy(logits, torch.tensor([0, 7, 1], device=device))
         miopy.synchronize()
     assert_like_pytorch("cross_entropy", logits, torch.tensor([0, 4, 1], device=device))
+
+
+def result_of(op, tensors, reduction):
+    """With no kernel to compile."""
+    with FakeTensorMode() as mode:
+        return op.ours(*map(mode.from_tensor, tensors), reduction=reduction)
 
 
 @POINTWISE
@@ -136,7 +205,7 @@ def test_the_rule_for_result_dtypes(op, device):
             expected = op.original(*tensors, reduction=reduction).dtype
         except RuntimeError:  # miopy takes some mixtures that PyTorch does not
             continue
-        assert op.dtype(tensors, (reduction,)) == expected, (dtypes, reduction)
+        assert result_of(op, tensors, reduction).dtype == expected, (dtypes, reduction)
         compared += 1
     assert compared >= 2 * len(floats)
 
@@ -160,9 +229,8 @@ def test_the_rule_for_result_layouts(op, device):
     ]
     broadcast = [ones(2, 1, 4), ones(4, 1, 2).permute(2, 1, 0), ones(1, 1, 1)]
     for tensors in itertools.product(*[layouts] * (len(op.operands) - 1), layouts + broadcast):
-        shape, order = op.layout(tensors, ("none",))
         expected = op.original(*tensors, reduction="none")
-        assert taken_strides(torch.empty_permuted(shape, order)) == taken_strides(expected)
+        assert taken_strides(result_of(op, tensors, "none")) == taken_strides(expected)
 
 
 @pytest.mark.parametrize("name", tiered())

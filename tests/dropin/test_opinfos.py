@@ -22,7 +22,7 @@ def opinfos(name):
     return [info for info in op_db if info.name.removeprefix("nn.functional.") == name]
 
 
-def is_handed_over(name, args, kwargs):
+def falls_back(name, args, kwargs):
     soft_target = name == "cross_entropy" and args[1].is_floating_point()
     return soft_target or kwargs.get("dtype") == torch.float64
 
@@ -44,7 +44,7 @@ def test_samples(name, dtype, device):
         args, kwargs = (sample.input, *sample.args), sample.kwargs
         if name == "hinge_embedding_loss":
             args = args[0], args[1].detach()
-        if is_handed_over(name, args, kwargs):
+        if falls_back(name, args, kwargs):
             with pytest.raises(miopy.MiopyError, match="MIOPY_STRICT"):
                 OURS[name](*args, **kwargs)
             continue

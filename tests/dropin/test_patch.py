@@ -1,12 +1,36 @@
+"""`patch()`, and living beside other code that holds or replaces PyTorch's functions."""
+
+import copy
+import functools
+import pickle
+import pickletools
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 import torch
-from torch_calls import NAMES, OURS, THEIRS, arguments, evaluate
+from torch.utils import checkpoint as checkpoints
+from torch_calls import NAMES, THEIRS, arguments, evaluate
 
 import miopy.torch
 
+F = torch.nn.functional
 
-def installed():
-    return {name: getattr(torch.nn.functional, name) for name in NAMES}
+
+def state():
+    owners = F, checkpoints.CheckpointFunction, checkpoints._CheckpointFrame
+    members = [{name: id(value) for name, value in vars(owner).items()} for owner in owners]
+    return (
+        members,
+        [type(THEIRS[name].__module__) for name in NAMES],
+        [*sys.modules].count(F.__name__),
+    )
+
+
+def is_served(function, *args):
+    with miopy.torch.report() as report:
+        function(*args)
+    return report.served.total() > 0
 
 
 def test_an_unchanged_model_goes_through_miopy(device):
@@ -14,7 +38,7 @@ def test_an_unchanged_model_goes_through_miopy(device):
     criterion = torch.nn.NLLLoss()
 
     def model(logits):
-        return criterion(torch.nn.functional.log_softmax(logits, dim=1), labels)
+        return criterion(F.log_softmax(logits, dim=1), labels)
 
     with miopy.torch.patch():
         loss, ours = model(logits), evaluate(model, logits)
@@ -24,34 +48,110 @@ def test_an_unchanged_model_goes_through_miopy(device):
 
 
 def test_patches_end_in_any_order():
+    before = state()
     first, second = miopy.torch.patch(), miopy.torch.patch()
     first.close()
     first.close()
-    while_open = installed()
+    served = [is_served(getattr(F, name), *arguments(name)) for name in NAMES]
     second.close()
-    assert (while_open, installed()) == (OURS, THEIRS)
+    assert all(served)
+    assert state() == before
 
 
 def test_an_error_ends_the_patch():
+    before = state()
     with pytest.raises(KeyError), miopy.torch.patch():
         raise KeyError
-    assert installed() == THEIRS
+    assert state() == before
 
 
-def test_handing_over_reaches_pytorch_under_a_patch(lenient):
-    seen = []
+def doubled(function):
+    return functools.wraps(function)(lambda *args, **kwargs: 2 * function(*args, **kwargs))
 
-    class Watching(torch.Tensor):
-        @classmethod
-        def __torch_function__(cls, function, types, args=(), kwargs=None):
-            seen.append(function)
-            return super().__torch_function__(function, types, args, kwargs)
 
-    x = torch.randn(6, 5, dtype=torch.float64)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_wrapper_made_under_the_patch_outlives_it(name, monkeypatch):
+    args = arguments(name)
+    monkeypatch.setattr(F, name, THEIRS[name])
     with miopy.torch.patch():
-        results = [torch.nn.Softmax(1)(t) for t in (x, x.as_subclass(Watching))]
-        with torch.device("cpu"):  # a mode, which calls the patched function again
-            results.append(torch.nn.Softmax(1)(x))
-    assert THEIRS["softmax"] in seen
-    assert isinstance(results[1], Watching)
-    assert all(torch.equal(result, x.softmax(1)) for result in results)
+        setattr(F, name, wrapper := doubled(getattr(F, name)))
+    assert getattr(F, name) is wrapper
+    assert not is_served(wrapper, *args)
+    with miopy.torch.patch():
+        torch.testing.assert_close(getattr(F, name)(*args), 2 * THEIRS[name](*args))
+        assert is_served(getattr(F, name), *args)
+    assert getattr(F, name) is wrapper
+    setattr(F, name, wrapper.__wrapped__)
+    miopy.torch.patch().close()
+    assert getattr(F, name) is THEIRS[name]
+
+
+def test_a_wrapper_from_before_the_patch_stays(monkeypatch):
+    monkeypatch.setattr(F, "cross_entropy", wrapper := doubled(F.cross_entropy))
+    with miopy.torch.patch():
+        assert F.cross_entropy is wrapper
+    assert F.cross_entropy is wrapper
+
+
+@pytest.mark.full
+def test_compiling_does_not_skip_a_wrapper():
+    args, wrapper = arguments("mse_loss"), doubled(miopy.torch.functional.mse_loss)
+    compiled = torch.compile(lambda *args: wrapper(*args), backend="eager", fullgraph=True)
+    torch.testing.assert_close(compiled(*args), 2 * THEIRS["mse_loss"](*args))
+
+
+@pytest.mark.parametrize("protocol", [2, pickle.HIGHEST_PROTOCOL])
+@pytest.mark.parametrize("name", NAMES)
+def test_functions_that_a_model_holds_are_pickled_without_miopy(name, protocol):
+    with miopy.torch.patch():
+        held = [THEIRS[name], getattr(F, name)]
+        stored = [pickle.dumps(held, protocol)]
+        assert copy.deepcopy(held) == held
+    stored.append(pickle.dumps(held, protocol))
+    for each in stored:
+        assert [function is THEIRS[name] for function in pickle.loads(each)] == [True, True]
+        assert not [word for _, word, _ in pickletools.genops(each) if "miopy" in str(word)]
+
+
+def test_a_patch_inside_a_checkpoint_is_opened_again():
+    def block(*args):
+        with miopy.torch.patch():
+            return F.margin_ranking_loss(*args)
+
+    args = arguments("margin_ranking_loss")
+    loss = checkpoints.checkpoint(block, *args, use_reentrant=False)
+    with miopy.torch.patch():
+        gradients = torch.autograd.grad(loss, args[:2])
+    expected = torch.autograd.grad(F.margin_ranking_loss(*args), args[:2])
+    torch.testing.assert_close(gradients, expected)
+
+
+def test_a_recomputation_patches_no_other_thread():
+    served, (x, dim) = [], arguments("softmax")
+
+    def block(x):
+        with ThreadPoolExecutor(1) as pool:
+            served.append(pool.submit(is_served, F.softmax, x, dim).result())
+        return F.softmax(x, dim)
+
+    with miopy.torch.patch():
+        output = checkpoints.checkpoint(block, x, use_reentrant=False)
+    output.sum().backward()
+    assert served == [True, False]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("first", [True, False])
+def test_a_compiled_block_is_recomputed_as_it_ran(first):
+    torch.compiler.reset()
+    block = torch.compile(lambda *args: F.margin_ranking_loss(*args), backend="aot_eager")
+    args = arguments("margin_ranking_loss")
+    expected = torch.autograd.grad(F.margin_ranking_loss(*args), args[:2])
+    for is_forward_patched in first, not first, first:
+        patch = miopy.torch.patch() if is_forward_patched else None
+        loss = checkpoints.checkpoint(block, *args, use_reentrant=False)
+        with patch or miopy.torch.patch(), miopy.torch.report() as report:
+            if patch:
+                patch.close()
+            torch.testing.assert_close(torch.autograd.grad(loss, args[:2]), expected)
+        assert bool(report.served) == is_forward_patched

@@ -1,15 +1,20 @@
 """A small call of each operator, and its comparison with PyTorch's."""
 
+from itertools import takewhile
+
+import numpy as np
 import pytest
 import torch
 
+import miopy
+from miopy.problems import BUILT_IN
 from miopy.torch import functional
+from miopy.torch.drop_ins import DROP_INS
 
 NAMES = functional.__all__
 THEIRS = {name: getattr(torch.nn.functional, name) for name in NAMES}
 OURS = {name: getattr(functional, name) for name in NAMES}
-LOSSES = [name for name in NAMES if "softmax" not in name]
-REGRESSIONS = ["l1_loss", "mse_loss", "smooth_l1_loss", "huber_loss"]
+LOSSES = [name for name in NAMES if "reduction" in DROP_INS[name].options]
 FAMILIES = ["softmax", "cross_entropy", "nll_loss", "mse_loss", "hinge_embedding_loss"]
 """One operator for each way of keeping what its backward needs."""
 
@@ -18,20 +23,26 @@ def tiered(names=NAMES, smoke=FAMILIES):
     return [pytest.param(n, marks=() if n in smoke else pytest.mark.full) for n in names]
 
 
+def problem_of(name, shape=(6, 5), dtype=torch.float32):
+    return BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=shape, dtype=dtype))
+
+
+def operands_of(problem, device="cpu"):
+    """Random operands by name, with a gradient asked of those that have one in training."""
+    rng = np.random.default_rng(torch.randint(2**31, ()).item())
+    return {
+        name: torch.tensor(problem.sample(name, tensor.shape, rng))
+        .to(device, getattr(torch, tensor.dtype))
+        .requires_grad_(name in problem.differentiable[:2])
+        for name, tensor in problem.arguments.items()
+    }
+
+
 def arguments(name, device="cpu", shape=(6, 5), dtype=torch.float32):
-    """Positional arguments, with a gradient asked of each input."""
-
-    def values():
-        return torch.randn(shape, device=device).to(dtype).requires_grad_()
-
-    signs = (torch.randint(2, shape, device=device) * 2 - 1).to(dtype)
-    if "softmax" in name:
-        return values(), 1
-    if name in ("nll_loss", "cross_entropy"):
-        return values(), torch.randint(shape[1], shape[:1] + shape[2:], device=device)
-    if name == "margin_ranking_loss":
-        return values(), values(), signs
-    return values(), values() if name in REGRESSIONS else signs
+    """The leading arguments of a function, by position."""
+    problem = problem_of(name, shape, dtype)
+    known = problem.spellings()[0] | operands_of(problem, device)
+    return tuple(map(known.get, takewhile(known.__contains__, DROP_INS[name].signature.parameters)))
 
 
 def leaves(args):

@@ -70,7 +70,7 @@ def test_the_examples_loss_takes_under_60_lines():
 
 def test_the_tutorial_shows_the_example_as_it_is():
     tutorial = (ROOT / "docs" / "writing-a-solver.md").read_text()
-    for file in (*PACKAGE.glob("log_cosh.*"), *PACKAGE.glob("squares.*"), *EXAMPLE.glob("test_*")):
+    for file in (*PACKAGE.glob("[!_]*.*"), *EXAMPLE.glob("test_*")):
         assert file.read_text() in tutorial, file
 
 

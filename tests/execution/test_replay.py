@@ -202,7 +202,7 @@ def test_a_solver_may_dump_its_problem(dump, no_solvers, recwarn):
 def chosen(size, beta=1.0):
     problem = miopy.SmoothL1Loss(input=ones(size), target=ones(size), beta=beta)
     arrays = {"input": ones(size), "target": ones(size)}
-    return planning.bind(planning.as_given, problem, arrays)._binding.solver
+    return planning.bind(planning.as_given, problem, arrays).binding.solver
 
 
 def test_a_tuned_shape_gets_its_record_even_from_another_process(planned):

@@ -2,14 +2,14 @@
 
 import numpy as np
 import pytest
-from edge_cases import EDGE_CASES, HANDED_OVER, LAYER_EDGE_CASES
+from edge_cases import EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
 from pydantic import ValidationError
 
 import miopy
 from miopy.problems import BUILT_IN
 from miopy.tuning import samples
 
-CASES = [case for case in EDGE_CASES + LAYER_EDGE_CASES if case.name not in HANDED_OVER]
+CASES = [case for case in EDGE_CASES + LAYER_EDGE_CASES if case.name not in FALLING_BACK]
 ANSWERED = [pytest.param(case, id=case.name) for case in CASES if not case.error]
 REFUSED = [pytest.param(case, id=case.name) for case in CASES if case.error]
 

@@ -25,7 +25,7 @@ struct CrossEntropy : Defaults {
   }
 
   MIOPY_INLINE SavedRow& saved(const Position& at) const {
-    return reinterpret_cast<SavedRow*>(targets.saved + 1)[at.of[number_slot]];
+    return reinterpret_cast<SavedRow*>(targets.saved + 2)[at.of[number_slot]];
   }
 };
 
@@ -81,7 +81,10 @@ struct Op : CrossEntropy {
     if (SAVES_ROWS) saved(at) = {s.max, s.sum[exponentials], weights};
   }
 
-  MIOPY_INLINE void conclude(const Totals& totals) const { targets.conclude(totals); }
+  MIOPY_INLINE void conclude(const Totals& totals) const {
+    targets.conclude(totals);
+    if (targets.saved) targets.saved[1] = 0;  // padding
+  }
 };
 
 #else

@@ -113,6 +113,9 @@ class SoftmaxOperator(RowwiseOperator):
     def backward_inputs(self) -> Operands:
         return {"output": self.result}
 
+    def gradient_mismatch(self) -> str | None:
+        return None if self.alpha == 1 else "its backward takes the result as it is before alpha"
+
     def row_formula(self, problem: Problem) -> RowFormula:
         backward = problem is not self
         return RowFormula(

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 import numpy as np
 from pydantic import Field
 
+from miopy import symbolic
 from miopy.accuracy import Answer, total
 from miopy.dtypes import Array, as_float32
 from miopy.problems.activations.log_softmax import LogSoftmax
@@ -20,11 +21,6 @@ _SHORT_ROW = 256
 """Up to this many classes, a row's statistics are cheaper to compute again than to keep."""
 
 
-def saved_size(classes: int, rows: int) -> int:
-    """The total weight, then three statistics for each long row. The sizes may be symbolic."""
-    return 1 + 3 * rows if classes > _SHORT_ROW else 1
-
-
 class CrossEntropyLoss(ClassLoss):
     """Log-softmax over the classes and NLL, fused."""
 
@@ -35,7 +31,12 @@ class CrossEntropyLoss(ClassLoss):
     )
 
     def default_saved(self) -> TensorDescriptor | None:
-        size = saved_size(self.classes, self.target.size)
+        """The total weight, a float of padding, and three statistics for each long row.
+
+        With no comparison, and never of size 1, one compiled graph serves any number of classes.
+        """
+        is_long = symbolic.call(min, self.classes // (_SHORT_ROW + 1), 1)
+        size = 2 + 3 * self.target.size * is_long
         return dense((size,), "float32") if self.save else None
 
     def row_formula(self, problem: Problem) -> RowFormula:

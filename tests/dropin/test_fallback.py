@@ -47,7 +47,7 @@ CALLS = {
 
 @pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize("reason", CALLS)
-def test_is_handed_over(reason, monkeypatch):
+def test_falls_back(reason, monkeypatch):
     F.softmax(X, 1), F.mse_loss(X, Y)  # a prepared call of the same shape must not be taken
     with pytest.raises(miopy.MiopyError, match=f"MIOPY_STRICT=1.*{reason}"):
         CALLS[reason](OURS)
@@ -56,6 +56,14 @@ def test_is_handed_over(reason, monkeypatch):
         ours, theirs = CALLS[reason](OURS), CALLS[reason](THEIRS)
         assert type(ours) is type(theirs)
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
+
+
+def test_element_weights_count_under_a_mode(lenient):
+    expected = THEIRS["l1_loss"](X, Y, weight=Y.abs())
+    for mode in torch.device("cpu"), torch.overrides.BaseTorchFunctionMode():
+        with mode, torch.overrides.BaseTorchFunctionMode():
+            ours = F.l1_loss(X, Y, weight=Y.abs())
+        torch.testing.assert_close(ours, expected)
 
 
 def test_cpu_tensors_go_to_pytorch_by_default(monkeypatch):
@@ -79,7 +87,7 @@ def test_the_gradient_of_class_weights_is_refused_as_by_pytorch(lenient):
         F.nll_loss(X, LABELS, torch.ones(5, requires_grad=True))
 
 
-def test_parameters_and_a_default_device_are_not_handed_over():
+def test_parameters_and_a_default_device_do_not_fall_back():
     input = torch.nn.Parameter(X)
     with torch.device("meta"):
         ours = F.mse_loss(input, Y)

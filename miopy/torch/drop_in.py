@@ -1,0 +1,140 @@
+"""The base of the drop-ins, with a method for each kind of quirk that PyTorch has."""
+
+import inspect
+import pkgutil
+import types
+import typing
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any, ClassVar
+
+import torch
+from torch import SymFloat, SymInt, Tensor
+
+from miopy import settings
+from miopy.arrays.torch_private import has_kernel
+from miopy.problems import Operator, TensorDescriptor
+from miopy.torch import custom_ops, dispatch, functions
+from miopy.torch.fallback import OpWithFallback
+from miopy.torch.op import BackwardRequest, Names, Options, Tensors, Values, Warn
+from miopy.torch.proxies import proxy
+
+DROP_INS: dict[str, "DropIn"] = {}
+"""By the function's name."""
+
+_PYTORCH_TAKES: dict[Any, tuple[type, ...]] = {
+    int: (int, SymInt),
+    float: (float, int, bool, SymFloat, SymInt),
+    Sequence[int]: (tuple,),
+    Tensor: (),
+}
+"""By a parameter's annotation. Any other stands for itself."""
+
+
+def _types_of(annotation: Any) -> tuple[type, ...]:
+    is_union = isinstance(annotation, types.UnionType)
+    choices = typing.get_args(annotation) if is_union else [annotation]
+    return tuple(kind for each in choices for kind in _PYTORCH_TAKES.get(each, (each,)))
+
+
+class DropIn(OpWithFallback):
+    """A subclass that names its `operator` is the drop-in for the function of that `op`.
+
+    It gives that function's signature as `function`, and overrides PyTorch's quirks. Those that
+    take tensors are asked once for a family, so they may depend on a size or a number only where
+    the problem is then refused, or has a `caller_warning`.
+    """
+
+    operator: type[Operator]
+    function: ClassVar[Callable[..., Any]]
+    """Only its signature is used. An argument that is no field is for the subclass to heed."""
+    module: ClassVar[type[torch.nn.Module]]
+    """PyTorch's module that calls the function."""
+    autocast_name: ClassVar[str] = ""
+    """ATen's operator, where PyTorch's release or the device decides whether autocast widens it."""
+
+    def __init_subclass__(cls) -> None:
+        if "operator" in vars(cls):
+            DROP_INS[cls.operator.op] = cls(cls.operator)
+
+    def __init__(self, operator: type[Operator]) -> None:
+        super().__init__(operator)
+        self._types = [_types_of(self.signature.parameters[n].annotation) for n in self.options]
+        if self.autocast_name:
+            keys = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
+            self.autocast_devices = tuple(
+                d for d in keys if has_kernel(self.autocast_name, keys[d])
+            )
+        custom_ops.register(self, self.name)
+        self.ours = self.stand_in(dispatch.run, "miopy.torch.functional")
+
+    def stand_in(self, run: Callable[..., Any], module: str) -> Callable[..., Tensor]:
+        """A function for `module` that is equal to PyTorch's, as a subclass's tables need."""
+        pickled = pkgutil.resolve_name, (f"{module}:{self.name}",)
+        made = functions.define(self, run, module)
+        return proxy(made, self.original, pickled, lambda: self.original)
+
+    def call_signature(self) -> inspect.Signature:
+        return inspect.signature(type(self).function)
+
+    # PyTorch's quirks.
+
+    def parameters(self, options: Options) -> dict[str, Any]:
+        """The problem's."""
+        return {name: v for name, v in options.items() if name in self.operator.model_fields}
+
+    def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
+        """PyTorch's layout and dtype for the result of a problem that describes none."""
+        result: TensorDescriptor = problem.result
+        return result.model_copy(update={"dtype": "float32"}) if widens else result
+
+    def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
+        """What PyTorch's function does for these arguments, and the operator does not."""
+        return None
+
+    def obstacle_in_option(self, name: str) -> str:
+        """The reason to give for an argument of a type that is not served."""
+        return f"this {name}"
+
+    def messages(self, tensors: Tensors, options: Options) -> list[str]:
+        """PyTorch's warnings, in its words, since users' filters match on them."""
+        return []
+
+    def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
+        """By default from PyTorch's forward, for which the backward must keep the operands."""
+        (options, _, _), _, wanted = request
+        again, upstream = torch.is_grad_enabled(), tensors["grad_output"]
+        operands = self.for_pytorch({n: tensors[n] for n in self.operands if n in tensors})
+        with torch.enable_grad():
+            output = self.quiet_original(operands, dict(options))
+        inputs = [tensors[name] for name in wanted]
+        return torch.autograd.grad(output, inputs, upstream, create_graph=again)
+
+    def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
+        """PyTorch's result, without the warnings that the forward has given."""
+        return self.original(**operands, **self.parameters(options))
+
+    # What follows from those.
+
+    def problem(self, fields: dict[str, Any], options: Options, widens: bool) -> Operator:
+        fields |= self.parameters(options)
+        output = self.output(self.operator.model_validate(fields), options, widens)
+        return self.operator.model_validate(fields | {"output": output})
+
+    def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
+        if reason := super().obstacle(names, tensors, values):
+            return reason
+        for name, value, taken in zip(self.options, values, self._types, strict=True):
+            items = value if type(value) is tuple else ()
+            if type(value) not in taken or not all(type(n) in (int, SymInt) for n in items):
+                return self.obstacle_in_option(name)
+            if value != value:
+                return f"this {name}"
+        named = dict(zip(names, tensors, strict=True))
+        return self.unserved(named, dict(zip(self.options, values, strict=True)))
+
+    def warnings(self, tensors: Tensors, values: Values, declared: str | None) -> list[Warn]:
+        options = dict(zip(self.options, values, strict=True))
+        further = options.get("_stacklevel", 3) - 3
+        messages = self.messages(tensors, options)
+        return [partial(settings.warn, message, UserWarning, further) for message in messages]

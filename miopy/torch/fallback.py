@@ -1,0 +1,127 @@
+"""When a call goes to PyTorch's own function, and how. docs/pytorch.md lists the same reasons."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from pydantic import ValidationError
+from torch import Tensor
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import has_torch_function
+
+from miopy import settings
+from miopy.arrays.torch_private import constant_in_graphs, is_making_graph
+from miopy.problems import Operator
+from miopy.problems.tensor import MAX_RANK
+from miopy.torch import kinds, modes, reporting
+from miopy.torch.op import BackwardRequest, Names, Op, Tensors, Values
+from miopy.torch.proxies import FunctionProxy
+
+_EXPORT = "an export"
+_TARGETS = (*kinds.FLOATS, torch.int8, torch.uint8, torch.int32, torch.int64)
+
+
+@constant_in_graphs
+def _is_exporting() -> bool:
+    """In Dynamo's own reading, PyTorch 2.11 is exporting whenever it compiles."""
+    return torch.compiler.is_exporting()
+
+
+def obstacle_in_place(tensors: Sequence[Tensor]) -> str | None:
+    device = tensors[0].device
+    if any(tensor.device != device for tensor in tensors):
+        return "tensors on several devices"
+    if device.type == "cpu":
+        emulates = (settings.text("MIOPY_BACKEND") or "").lower() == "cpu"
+        return None if emulates else "CPU tensors, unless MIOPY_BACKEND=cpu"
+    return None if device.type == "cuda" else f"{device.type} tensors"
+
+
+class OpWithFallback(Op):
+    """One whose `op` names a function of `torch.nn.functional`, its `original`."""
+
+    def __init__(self, operator: type[Operator]) -> None:
+        super().__init__(operator)
+        self.original: Callable[..., Tensor] = inspect.unwrap(self._in_pytorch())
+
+    def _in_pytorch(self) -> Any:
+        return getattr(torch.nn.functional, self.name)
+
+    def for_pytorch(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+        """The operands without the dtypes that only miopy takes."""
+        return tensors
+
+    def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
+        """The wanted gradients by PyTorch's operators, which autograd can differentiate again.
+
+        `tensors` are the backward's inputs, floats in float32. Autograd itself gives each gradient
+        its operand's dtype, and sums it back to its shape.
+        """
+        raise NotImplementedError
+
+    def obstacle_in_kind(self, tensors: Sequence[Any]) -> str | None:
+        if _is_exporting() or (not is_dynamo_compiling() and is_making_graph()):
+            return _EXPORT
+        if kinds.is_jit_tracing():
+            return _EXPORT if torch.onnx.is_in_onnx_export() else "torch.jit.trace"
+        if is_dynamo_compiling() and modes.has_observers():
+            return "a TorchFunctionMode in torch.compile"
+        for tensor in tensors:
+            if type(tensor) not in kinds.PLAIN and type(tensor) not in kinds.TRACING:
+                return f"operands of type {type(tensor).__name__}"
+        return kinds.obstacle(tensors)
+
+    def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
+        if reason := obstacle_in_place(tensors):
+            return reason
+        for name, tensor in zip(names, tensors, strict=True):
+            if tensor.dtype not in (_TARGETS if name == "target" else kinds.FLOATS):
+                return f"{name} of {tensor.dtype}"
+            if tensor.dim() > MAX_RANK:
+                return f"more than {MAX_RANK} dims"
+            if tensor.requires_grad and torch.is_grad_enabled() and name not in self.differentiable:
+                return f"the gradient of {name}"
+        return None
+
+    def rejected(self, error: ValidationError) -> str:
+        return f"what miopy refuses ({error.errors()[0]['msg']})"
+
+    def call_original(self, names: Names, tensors: Tensors, values: Values) -> Any:
+        """To a `__torch_function__`, it gives whatever has its name in PyTorch at the time."""
+        args, kwargs = self.arguments(names, tensors, values)
+        return self.original(*args, **kwargs)
+
+    def announce(self, names: Names, tensors: Tensors, values: Values) -> Any:
+        with modes.resuming(self.original, self.ours):
+            return self.call_original(names, tensors, values)
+
+    def fall_back(self, reason: str, names: Names, tensors: Tensors, values: Values) -> Any:
+        if reason == _EXPORT:
+            tensors = tuple(self.for_pytorch(dict(zip(names, tensors, strict=True))).values())
+        # First, so that a mistake gets the very error that callers of PyTorch catch.
+        result = self.call_original(names, tensors, values)
+        if is_dynamo_compiling() or not self._has_come_again(tensors):
+            reporting.admit_fallback(self.name, reason, reason == _EXPORT)
+        return result
+
+    def _has_come_again(self, tensors: Tensors) -> bool:
+        """Under a patch a `__torch_function__` calls us once more, and that call is counted."""
+        return has_torch_function(tensors) and isinstance(self._in_pytorch(), FunctionProxy)
+
+    def fallback(self, reason: str, names: Names, values: Values) -> Callable[..., Any]:
+        def again(*tensors: Tensor) -> Any:
+            if reporting.open_reports:
+                reporting.count_fallback(self.name, reason)
+            return self.call_original(names, tensors, values)
+
+        return again
+
+    def fall_back_gradients(
+        self, reason: str, request: BackwardRequest, tensors: Mapping[str, Tensor]
+    ) -> Sequence[Tensor]:
+        reporting.admit_fallback(f"{self.name}_backward", reason)
+        with torch.enable_grad():
+            # The views keep each gradient from counting a path through another operand.
+            floats = {n: t.float().view_as(t) for n, t in tensors.items() if t.is_floating_point()}
+        return self.gradients(request, {**tensors, **floats})

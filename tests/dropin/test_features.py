@@ -1,0 +1,179 @@
+"""Every operator against every feature: as a module, as a function, patched, and as its own."""
+
+import inspect
+from contextlib import nullcontext
+
+import pytest
+import torch
+from features import CHECKPOINTS, EXPORT, FEATURES, step
+from torch_calls import NAMES, operands_of, problem_of
+
+import miopy
+import miopy.torch
+from miopy.problems import BUILT_IN
+from miopy.torch.drop_ins import DROP_INS
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+READ_LOGITS_AGAIN = ("cross_entropy", "margin_ranking_loss")
+"""The one documented difference: PyTorch keeps a tensor of its own for these."""
+WAYS = ("module", "functional", "patch", "function")
+
+
+class Unary(torch.nn.Module):
+    """TorchScript takes no *args."""
+
+    def __init__(self, layer):
+        super().__init__()
+        self.layer, self.scale = layer, torch.nn.Parameter(torch.tensor(1.5))
+
+    def forward(self, a):
+        return self.layer(a * self.scale)
+
+
+class Binary(Unary):
+    def forward(self, a, b):
+        return self.layer(a * self.scale, b)
+
+
+class Ternary(Unary):
+    def forward(self, a, b, c):
+        return self.layer(a * self.scale, b, c)
+
+
+class Applied(torch.nn.Module):
+    """A function that a model holds, with the state of PyTorch's module."""
+
+    def __init__(self, function, problem, module):
+        super().__init__()
+        self.function, self.options = function, problem.spellings()[0]
+        self.names = [name for name, _ in module.named_parameters()]
+        for name, parameter in module.named_parameters():
+            self.register_parameter(name, parameter)
+        self.theirs = [module]
+
+    def __prepare_scriptable__(self):
+        torch.jit.script(self.function)
+        return self.theirs[0]  # TorchScript takes no **options
+
+    def forward(self, *operands):
+        held = {name: getattr(self, name) for name in self.names}
+        return self.function(*operands, **held, **self.options)
+
+
+def model_of(name, device, way=None):
+    """A model and its inputs: PyTorch's, unless `way` says otherwise."""
+    torch.manual_seed(0)
+    problem, theirs = problem_of(name), DROP_INS[name].module
+    known = inspect.signature(theirs).parameters
+    kind = getattr(miopy.torch.nn, theirs.__name__) if way == "module" else theirs
+    layer = kind(**{key: value for key, value in problem.spellings()[0].items() if key in known})
+    for parameter in layer.parameters():
+        torch.nn.init.normal_(parameter)
+    operands = operands_of(problem, device)
+    inputs = [tensor for key, tensor in operands.items() if not hasattr(layer, key)]
+    if way in ("functional", "function"):
+        own = miopy.torch.function(type(problem)) if way == "function" else DROP_INS[name].ours
+        layer = Applied(own, problem, layer)
+    return (Unary, Binary, Ternary)[len(inputs) - 1](layer).to(device), inputs
+
+
+def cases():
+    """CI runs the slow features on a share of the operators and ways, which differs for each."""
+    for row, (title, feature) in enumerate(FEATURES.items()):
+        for column, (name, way) in enumerate((name, way) for name in NAMES for way in WAYS):
+            for device in ("cuda",) if feature.needs_gpu else ("cpu", "cuda"):
+                marks = [pytest.mark.gpu] * (device == "cuda")
+                if feature.is_slow:
+                    marks.append(pytest.mark.long if (row + column) % 13 else pytest.mark.full)
+                yield pytest.param(
+                    feature, name, way, device, marks=marks, id=f"{title}-{name}-{way}-{device}"
+                )
+
+
+def test_every_built_in_is_in_the_table():
+    assert sorted(BUILT_IN) == NAMES
+
+
+@pytest.mark.parametrize(("feature", "name", "way", "device"), list(cases()))
+def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
+    def run(way):
+        if feature.is_slow:
+            torch.compiler.reset()
+        return feature.run(*model_of(name, device, way))
+
+    if way == "function" and feature.refusal:
+        with pytest.raises(Exception, match=feature.refusal):
+            run(way)
+        return
+    if feature.fallback not in (None, EXPORT):
+        monkeypatch.delenv("MIOPY_STRICT")
+    with miopy.torch.report() as report, miopy.torch.patch() if way == "patch" else nullcontext():
+        ours = run(way)
+    tolerance = feature.tolerance
+    torch.testing.assert_close(ours, run(None), rtol=tolerance, atol=tolerance)
+    if feature.fallback is None:
+        assert report.served[name] and not report.fallbacks
+    elif feature.fallback and way != "function":
+        assert {reason for _, reason in report.fallbacks} == {feature.fallback}
+
+
+@pytest.mark.parametrize("patched", ["forward", "backward"])
+@pytest.mark.parametrize("kind", CHECKPOINTS)
+@pytest.mark.parametrize("name", NAMES)
+def test_a_recomputation_takes_the_path_of_its_forward(name, kind, patched, device):
+    def run(**contexts):
+        return CHECKPOINTS[kind](*model_of(name, device), **contexts)
+
+    with miopy.torch.report() as report:
+        mixed = run(**{patched: miopy.torch.patch})
+    with (
+        miopy.torch.report() as alike,
+        miopy.torch.patch() if patched == "forward" else nullcontext(),
+    ):
+        torch.testing.assert_close(mixed, run(), rtol=0, atol=0)
+    assert report.served == alike.served
+    assert bool(report.served) == (patched == "forward")
+    assert inspect.isfunction(DROP_INS[name].original)
+    assert getattr(torch.nn.functional, name) is DROP_INS[name].original
+
+
+def outcome(run):
+    try:
+        return run()
+    except RuntimeError as error:
+        return str(error)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_inputs_from_inference_mode(name, device):
+    def run(way):
+        model, (first, *others) = model_of(name, device, way)
+        with torch.inference_mode():
+            others = [tensor.clone() for tensor in others]
+        return step(model, [first, *others]), step(model, [first, *(t.clone() for t in others)])
+
+    torch.testing.assert_close(*run("module"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("changed", ["inputs", "output"])
+@pytest.mark.parametrize("name", NAMES)
+def test_tensors_changed_in_place_before_the_backward(name, changed, device):
+    def run(way):
+        model, inputs = model_of(name, device, way)
+
+        def call(*inputs):
+            copies = [tensor.clone() for tensor in inputs]
+            output = model.layer(*copies)
+            for tensor in [output] if changed == "output" else copies:
+                tensor.mul_(2 if tensor.is_floating_point() else 1)
+            return output
+
+        return step(model.layer, inputs, call)
+
+    ours, theirs = outcome(lambda: run("module")), outcome(lambda: run(None))
+    if isinstance(ours, str):
+        assert "modified by an inplace operation" in ours
+        assert isinstance(theirs, str) or (changed == "inputs" and name in READ_LOGITS_AGAIN)
+    elif not isinstance(theirs, str):
+        torch.testing.assert_close(ours, theirs)

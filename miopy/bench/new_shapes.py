@@ -1,26 +1,30 @@
-"""The wall time of a call through `miopy.functional` whose size or scalar is new."""
+"""The wall time of a call whose size or scalar is new, alone and in training."""
 
 import inspect
 import random
 import statistics
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
 import torch
 
 from miopy import functional
-from miopy.bench import tensors
-from miopy.bench.results import REPEATED, Timing
+from miopy.bench.results import OURS, STEP_LIBRARIES, Timing
+from miopy.bench.tensors import TensorSet, random_storage
 from miopy.bench.verification import verify
 from miopy.execution.cache import forget_choices
 from miopy.problems import BUILT_IN, Operator
 from miopy.problems.tensor import dense
 from miopy.runtime.handle import Handle
 from miopy.testing import fields
+from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.fallback import obstacle_in_place
 
 _NEW_CALLS = 200
+_TURN = 25
+"""So many calls in a row, since one library's call evicts the other's code from the CPU's cache."""
 
 
 def _seconds(call: Callable[[], Any]) -> float:
@@ -29,13 +33,57 @@ def _seconds(call: Callable[[], Any]) -> float:
     return time.perf_counter() - start
 
 
-def _call_of(problem: Operator, given: tensors.TensorSet) -> partial[Any]:
+def _call_of(function: Callable[..., Any], problem: Operator, given: TensorSet) -> partial[Any]:
     """On the start of each of `given`, which are at least as large."""
-    function = functional.function(type(problem))
     values = {name: getattr(problem, name) for name in problem.model_fields_set}
+    values |= problem.spellings()[0]
     values |= {n: given[n].as_strided(t.shape, t.strides) for n, t in problem.arguments.items()}
     known = inspect.signature(function).parameters
     return partial(function, **{name: value for name, value in values.items() if name in known})
+
+
+def _step_of(
+    function: Callable[..., Any], problem: Operator, given: TensorSet
+) -> Callable[[], Any]:
+    """A forward, and the gradients that training needs."""
+    forward = _call_of(function, problem, given)
+    leaves = [forward.keywords[name].requires_grad_() for name in problem.differentiable[:2]]
+    upstream = leaves[0].new_ones(problem.result.shape)
+    return lambda: torch.autograd.grad(forward(), leaves, upstream)
+
+
+def _warm_up(calls: Sequence[Callable[[], Any]]) -> Sequence[Callable[[], Any]]:
+    """Compile every call's kernels and forget the calls. Run half of them, and return the rest."""
+    for call in calls:
+        call()
+    forget_choices()
+    for call in calls[: len(calls) // 2]:
+        call()
+    return calls[len(calls) // 2 :]
+
+
+def _time_forwards(problems: Sequence[Operator], given: TensorSet) -> Timing:
+    function = functional.function(type(problems[0]))
+    calls = [_call_of(function, each, given) for each in problems]
+    spans = list(map(_seconds, _warm_up(calls)))
+    arrays = {name: calls[-1].keywords[name] for name in problems[-1].arguments}
+    verify(problems[-1], arrays, {"output": calls[-1]()})
+    return Timing(time_us=1e6 * statistics.median(spans))
+
+
+def _time_steps(problems: Sequence[Operator], given: TensorSet) -> list[Timing]:
+    """Eager's and the drop-in's, taking turns. A mean counts the calls that record a branch."""
+    op = DROP_INS[problems[0].op]
+    theirs, ours = (
+        _warm_up([_step_of(function, each, given) for each in problems])
+        for function in (op.original, op.ours)
+    )
+    spans: list[list[float]] = [[], []]
+    for start in range(0, len(ours), _TURN):
+        for times, calls in zip(spans, (theirs, ours), strict=True):
+            times += map(_seconds, calls[start : start + _TURN])
+    torch.testing.assert_close(ours[-1](), theirs[-1](), rtol=1e-4, atol=1e-4)
+    return [Timing(time_us=1e6 * statistics.mean(each)) for each in spans]
 
 
 def new_shape_times(op: str, handle: Handle, device: torch.device) -> dict[str, Timing]:
@@ -51,32 +99,26 @@ def new_shape_times(op: str, handle: Handle, device: torch.device) -> dict[str, 
 
     usual, most = problem(64, 91), max(*sizes, 91)
     given = {  # any of its class indices is then valid for all the shapes
-        name: tensors.random_storage(problem(most, min(sizes)), name, most * most, t.dtype, device)
+        name: random_storage(problem(most, min(sizes)), name, most * most, t.dtype, device)
         for name, t in usual.arguments.items()
     }
-    ways = {
-        REPEATED: [usual] * len(sizes),
-        "miopy new rows": [problem(size, 91) for size in sizes],
-        "miopy new columns": [problem(12, size) for size in sizes],
+    kinds = {
+        "repeated": [usual] * len(sizes),
+        "new rows": [problem(size, 91) for size in sizes],
+        "new columns": [problem(12, size) for size in sizes],
     }
     known = inspect.signature(functional.function(operator)).parameters
     if scalar := next((name for name in fields.moved(operator, float) if name in known), None):
-        ways["miopy new scalar"] = [usual.model_copy(update={scalar: 1 / n}) for n in sizes]
+        kinds["new scalar"] = [usual.model_copy(update={scalar: 1 / n}) for n in sizes]
+    has_drop_in = op in DROP_INS and not obstacle_in_place([*given.values()])
     times = {}
-    for way, problems in ways.items():
+    for kind, problems in kinds.items():
         try:
-            calls = [_call_of(each, given) for each in problems]
-            for call in calls:
-                call()
-            forget_choices()
-            for call in calls[:count]:
-                call()
-            spans = list(map(_seconds, calls[count:]))
+            times[f"{OURS} {kind}"] = _time_forwards(problems, given)
+            if has_drop_in:
+                ways = [f"{library} {kind}" for library in STEP_LIBRARIES]
+                times |= dict(zip(ways, _time_steps(problems, given), strict=True))
             handle.synchronize()
-            last = calls[-1]
-            arrays = {name: last.keywords[name] for name in usual.arguments}
-            verify(problems[-1], arrays, {"output": last()})
-            times[way] = Timing(time_us=1e6 * statistics.median(spans))
         except Exception as error:
-            times[way] = Timing.failed(error)
+            times[f"{OURS} {kind}"] = Timing.failed(error)
     return times

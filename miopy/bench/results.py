@@ -11,7 +11,9 @@ from miopy.errors import MiopyError
 from miopy.runtime import files
 
 OURS = "miopy"
-REPEATED = "miopy repeated"
+REPEATED = f"{OURS} repeated"
+STEP_LIBRARIES = ("eager", "miopy.torch")
+"""What the names of the new shapes' steps, forward and backward, start with."""
 MAX_BYTES = 256 << 20
 
 

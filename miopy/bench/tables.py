@@ -8,7 +8,7 @@ from math import inf
 from statistics import geometric_mean
 from typing import NamedTuple
 
-from miopy.bench.results import OURS, REPEATED, Measured, Run, Timing
+from miopy.bench.results import OURS, REPEATED, STEP_LIBRARIES, Measured, Run, Timing
 
 _CLEAR_RATIO, _CLEAR_US = 1.1, 0.3
 _FROM_MASKS = ("hinge_embedding_loss", "backward")
@@ -170,13 +170,29 @@ def _by_way(title: str, times: dict[str, dict[str, Timing]], unit_us: float) -> 
     return Table(title, ["", *times], [row for row in rows if any(row[1:])])
 
 
+def _new_shape_ways(run: Run, library: str) -> list[str]:
+    every = (way for ways in run.new_shapes.values() for way in ways)
+    return list(dict.fromkeys(way for way in every if way.startswith(f"{library} ")))
+
+
+def _new_steps(run: Run) -> Table:
+    def cell(ways: dict[str, Timing], kind: str) -> str:
+        theirs, ours = (ways.get(f"{each} {kind}", Timing()).time_us for each in STEP_LIBRARIES)
+        return f"{ours:.0f} ({ours / theirs:.2f}x)" if theirs and ours else ""
+
+    kinds = [way.partition(" ")[2] for way in _new_shape_ways(run, STEP_LIBRARIES[0])]
+    rows = [[op, *(cell(ways, kind) for kind in kinds)] for op, ways in run.new_shapes.items()]
+    title = "Host time of miopy.torch with its backward in us (over eager's time)"
+    return Table(title, ["", *kinds], [row for row in rows if any(row[1:])])
+
+
 def _new_shapes(run: Run) -> Table:
     def cell(ways: dict[str, Timing], way: str) -> str:
         time, repeated = (ways.get(each, Timing()).time_us for each in (way, REPEATED))
         added = f" ({time - repeated:+.0f})" if time and repeated and way != REPEATED else ""
         return _cell(time, "{:.1f}") + added
 
-    columns = list(dict.fromkeys(way for ways in run.new_shapes.values() for way in ways))
+    columns = _new_shape_ways(run, OURS)
     rows = [[op, *(cell(ways, way) for way in columns)] for op, ways in run.new_shapes.items()]
     title = "Host time of miopy.functional in us (what that adds to a repeated call)"
     return Table(title, ["", *columns], [row for row in rows if any(row[1:])])
@@ -216,6 +232,6 @@ def of_run(run: Run, verbose: bool = False) -> list[Table]:
         every += [_scaling(cases)] if suite == "scaling" else _summaries(suite, cases, peers[suite])
     every.append(_overall(suites, run.peers))
     every.append(_by_way("Host time a call in us (over the row above)", run.host, 1))
-    every.append(_new_shapes(run))
+    every += [_new_shapes(run), _new_steps(run)]
     every.append(_by_way("With an empty kernel cache, in seconds", run.cold, 1e6))
     return [table for table in (*every, *_problems(run)) if table.rows]

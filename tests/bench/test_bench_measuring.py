@@ -9,7 +9,7 @@ import torch
 from rich.progress import Progress
 
 import miopy
-from miopy.bench import cases, chains, comparison, runner, tables, tensors, warming
+from miopy.bench import cases, chains, comparison, peers, runner, tables, tensors, warming
 from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Clock
 from miopy.bench.verification import Wide, verify
@@ -40,9 +40,9 @@ def variants(op):
     return [{"reduction": "none"}, {"reduction": "sum"}, {"reduction": "mean", **more}]
 
 
-def measure(listed, handle, peers=("eager",), **options):
+def measure(listed, handle, rivals=("eager",), **options):
     with Progress(disable=True) as progress:
-        return runner.Runner(handle, peers, progress, **options).run(listed, [], [])
+        return runner.Runner(handle, rivals, progress, **options).run(listed, [], [])
 
 
 @pytest.mark.parametrize("op", BUILT_IN)
@@ -195,13 +195,41 @@ def test_a_worker_that_dies_ends_the_compiles_ahead_with_a_warning():
         list(warming.warm([Fatal()], CPU, jobs=1))
 
 
-def test_new_shapes_are_timed_and_verified(cpu):
+def test_new_shapes_are_timed_and_verified(cpu, monkeypatch):
+    monkeypatch.setenv("MIOPY_BACKEND", "cpu")
     with Progress(disable=True) as progress:
         run = runner.Runner(cpu, [], progress).run([], [], [], ["smooth_l1_loss", "nll_loss"])
     assert run.passed
-    ways = [f"miopy {way}" for way in ("repeated", "new rows", "new columns", "new scalar")]
+    kinds = "repeated", "new rows", "new columns", "new scalar"
+    ways = [f"{library} {kind}" for kind in kinds for library in ("miopy", "eager", "miopy.torch")]
     assert [
         way for way, timing in run.new_shapes["smooth_l1_loss"].items() if timing.time_us
     ] == ways
-    assert list(run.new_shapes["nll_loss"]) == ways[:3]
-    assert "new scalar" in "".join(table.markdown() for table in tables.of_run(run))
+    assert list(run.new_shapes["nll_loss"]) == ways[:9]
+    assert "".join(table.markdown() for table in tables.of_run(run)).count("new scalar") == 2
+
+
+def huber_by_hand(x, y, **options):
+    return torch.nn.functional.huber_loss(x, y, **options)
+
+
+@pytest.mark.parametrize(
+    ("peer", "skipped", "differs"),
+    [
+        ("torch.nn.functional.huber_loss", None, False),
+        (staticmethod(huber_by_hand), None, False),
+        (torch.nn.functional.mse_loss, None, True),
+        ("torch.no_such_function", "cannot be imported", False),
+        (None, "names no peer", False),
+    ],
+)
+def test_a_plugin_names_its_peer(peer, skipped, differs, cpu):
+    members = {"__module__": __name__, "formula": miopy.HuberLoss.formula, "peer": peer}
+    plugin = type("Plugin", (miopy.HuberLoss,), members)
+    forward = plugin(input=tensor(5, 7), target=tensor(5, 7), delta=0.25, reduction="sum")
+    run = measure([Benchmark("workload", each) for each in (forward, forward.backward())], cpu)
+    for timing in (case.times["eager"] for case in run.cases):
+        assert (bool(timing.time_us), timing.differs) == (not skipped, differs)
+        assert skipped is None or skipped in timing.skipped
+    with pytest.raises(peers.Unlike):
+        peers.peer_of(type("Heir", (plugin,), {"__module__": __name__}))

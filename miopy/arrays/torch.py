@@ -113,7 +113,7 @@ class Torch(Library):
         return StreamAllocator(torch_private.allocate, torch_private.free)
 
     def allocator(self, layout: Layout, like: Any, memory: Memory) -> Callable[[], Any]:
-        if min(layout.strides, default=0) < 0:
+        if layout.strides and min(layout.strides) < 0:
             raise OperandError(f"PyTorch has no negative strides, so it cannot hold {layout}")
         torch, device = self._torch, like.device
         shape, strides, dtype = layout.shape, layout.strides, getattr(torch, layout.dtype)

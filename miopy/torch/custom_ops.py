@@ -3,6 +3,8 @@
 The forward writes no operand. It returns each of `_slots`, and then "saved" if there is one.
 """
 
+from __future__ import annotations  # or each closure would evaluate its own
+
 import re
 import threading
 from collections.abc import Callable, Mapping, Sequence

@@ -1,5 +1,7 @@
 """A call made ready for tensors of one kind, at the least cost a launch."""
 
+from __future__ import annotations  # or each closure would evaluate its own
+
 from collections.abc import Callable, Mapping, Sequence
 from logging import DEBUG
 

@@ -88,10 +88,7 @@ def empty(layout: Layout, like: Tensor) -> Tensor:
     return torch.empty_strided(layout.shape, layout.strides, dtype=dtype, device=like.device)
 
 
-def _laid_out(tensors: Mapping[str, Tensor], name: str, layout: Layout) -> Tensor:
-    """The tensor of that name, copied unless it has this layout; or zeros, if there is none."""
-    if (tensor := tensors.get(name)) is None:
-        return empty(layout, next(iter(tensors.values()))).zero_()
+def _laid_out(name: str, tensor: Tensor, layout: Layout) -> Tensor:
     if tensor.shape != layout.shape:
         raise OperandError(f"{name}: expected shape {layout.shape}, got {tuple(tensor.shape)}")
     if (tensor.stride(), tensor.dtype) == (layout.strides, getattr(torch, layout.dtype)):
@@ -111,14 +108,21 @@ def _backward_launcher(
     except (OperandError, NoSolverError):
         # No caller chooses these tensors: a hook may give a saved one back with other strides, an
         # unused output has no gradient, and that of a sum is broadcast.
-        usual = op.backward(request, {}).inputs
+        usual = op.backward(request, {})
+        if lost := usual.inputs.keys() - usual.upstream.keys() - given.keys():
+            raise op.refusal(f"a backward whose forward did not keep {min(lost)}") from None
     else:
         families.learn(alike, call, names, [*given.values()], None)
         return launcher(call, name)
 
     def as_usual(tensors: Sequence[Tensor]) -> dict[str, Tensor]:
         named = dict(zip(names, tensors, strict=True))
-        return {each: _laid_out(named, each, tensor.layout) for each, tensor in usual.items()}
+        return {
+            each: _laid_out(each, named[each], tensor.layout)
+            if each in named
+            else empty(tensor.layout, tensors[0]).zero_()
+            for each, tensor in usual.inputs.items()
+        }
 
     launch = launcher(planning.bind(op.backward, request, as_usual([*given.values()])), name)
     return lambda tensors: launch([*as_usual(tensors).values()])

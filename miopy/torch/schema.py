@@ -92,9 +92,12 @@ def _package_digest(package: str) -> bytes:
     files = [file for each in getattr(module, "__path__", ()) for file in Path(each).rglob("*.py")]
     files = sorted(files) or [Path(getattr(module, "__file__", None) or "")]
     try:
-        return hashlib.sha256(b"".join(file.read_bytes() for file in files)).digest()
+        texts = [file.read_bytes() for file in files]
     except OSError:  # as in a notebook
         return uuid.uuid4().bytes
+    return hashlib.sha256(
+        b"".join([str(getattr(module, "__version__", "")).encode(), *texts])
+    ).digest()
 
 
 def sources_digest(operator: type[Problem]) -> str:

@@ -229,6 +229,13 @@ def test_a_result_of_integers_needs_no_gradient(monkeypatch):
     assert torch.equal(miopy.torch.function(Positives)(x), (x > 0).sum(1))
 
 
+def test_a_backward_is_refused_if_its_graph_was_traced_from_another_declaration(monkeypatch):
+    sums, _, _ = miopy.torch.function(Moments)(leaf(3, 4))
+    monkeypatch.setattr(Moments, "backward_inputs", miopy.Operator.backward_inputs)
+    with pytest.raises(miopy.MiopyError, match="did not keep input"):
+        sums.sum().backward()
+
+
 def test_a_bad_problem_gets_its_own_error():
     with pytest.raises(pydantic.ValidationError, match="expected rank 2"):
         miopy.torch.function(Moments)(leaf(3))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations  # or each closure would evaluate its own
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from logging import DEBUG
 
 import torch

@@ -17,7 +17,7 @@ from miopy.execution import cache, placement, planning
 from miopy.execution.call import Arrays, Call
 from miopy.layout import Layout
 from miopy.problems import BUILT_IN, Operator, names
-from miopy.problems.declaration import operand_names, output_names, parameter_names
+from miopy.problems.declaration import operand_names, output_names, own_parameter_names
 from miopy.solvers.registry import load_plugins
 
 __all__ = ["function", *BUILT_IN]
@@ -70,7 +70,7 @@ def _runner(operator: type[Operator], parameters: list[str]) -> Callable[..., An
 
 def _signature(operator: type[Operator]) -> list[tuple[str, str]]:
     """Each parameter of the function, with its field. The start of the keywords is a "*"."""
-    own = [name for name in parameter_names(operator) if name not in ("output_dtype", "save")]
+    own = own_parameter_names(operator)
     usual = [*operand_names(operator), *(["*", *own] if own else [])]
     listed = operator.call_signature.split(",") if operator.call_signature else usual
     pairs = (entry.strip().partition("=") for entry in listed)

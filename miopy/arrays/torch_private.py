@@ -110,7 +110,8 @@ def bare_apply(function: Any) -> Callable[..., Any]:
 
 def wrap_recomputation(region: Any, wrap: Callable[[Any], Any]) -> None:
     """Replace the function that a checkpoint, reentrant or not, will run again."""
-    name = "recompute_fn" if isinstance(region, __getattr__("CheckpointFrame")) else "run_function"
+    is_reentrant = not isinstance(region, sys.modules[__name__].CheckpointFrame)
+    name = "run_function" if is_reentrant else "recompute_fn"
     setattr(region, name, wrap(_member(region, name)))
 
 

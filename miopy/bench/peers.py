@@ -15,7 +15,7 @@ from miopy.bench.tensors import TensorSet
 from miopy.problems import Backward, Operator
 from miopy.problems.activations.softmax import Softmax
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
-from miopy.problems.declaration import parameter_names
+from miopy.problems.declaration import own_parameter_names
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.names import is_built_in
 from miopy.problems.norms.rms_norm import RMSNorm
@@ -57,7 +57,7 @@ def _functional(operator: Operator) -> Function:
     kind, function = type(operator), peer_of(type(operator))
     if operator.result.dtype != operator.default_output().dtype:
         raise Unlike("PyTorch's result has another dtype")
-    own = [name for name in parameter_names(kind) if name not in ("output_dtype", "save")]
+    own = own_parameter_names(kind)
     parameters = {name: getattr(operator, name) for name in own} | operator.spellings()[0]
     if isinstance(operator, SoftmaxOperator):
         parameters = {"dim": softmax_dim(operator)}

@@ -19,9 +19,17 @@ _SERVES_NONE = (lambda *arrays: False, None)
 def calls(*key: Hashable) -> Calls:
     """The calls for a key, which says what is to be done and need not tell all arrays apart.
 
-    Callers go through the list themselves, since a frame would cost as much as the look-up.
+    The quickest callers go through the list themselves: a frame would cost as much as that.
     """
     return []
+
+
+def find(known: Calls, arrays: Sequence[Any]) -> Any:
+    """What serves these arrays, or None: for a caller that can spare the frame."""
+    for serves, prepared in known:
+        if serves(*arrays):
+            return prepared
+    return None
 
 
 def insert(known: Calls, serves: Callable[..., bool], prepared: object) -> None:

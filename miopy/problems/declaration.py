@@ -250,6 +250,11 @@ def parameter_names(operator: type[Operator]) -> list[str]:
     return [name for name in operator.model_fields if name not in tensors]
 
 
+def own_parameter_names(operator: type[Operator]) -> list[str]:
+    """Those of its mathematics, which a function of it takes."""
+    return [name for name in parameter_names(operator) if name not in ("output_dtype", "save")]
+
+
 def inherited_over(cls: type, name: str) -> int:
     """How far up its bases a class finds an attribute."""
     return next((i for i, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))

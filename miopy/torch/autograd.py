@@ -15,7 +15,7 @@ from miopy import dtypes
 from miopy.arrays.torch_private import bare_apply, dispatch_modes, dual_level, whole_or_eager
 from miopy.execution import cache
 from miopy.problems import Operator
-from miopy.torch import families, kinds, launch, schema
+from miopy.torch import kinds, launch, schema
 from miopy.torch.op import BackwardRequest, Names, Op, Tensors
 
 Gradients = Sequence[Tensor | None]
@@ -88,7 +88,7 @@ class Differentiable:
         return tuple(t.clone() if t.is_inference() else t for t in self.outline.keep(tensors))
 
     def replayed_backward(self, tensors: Sequence[Any]) -> launch.Launcher | None:
-        if self._numbers is None or not (family := families.find(self.outline.families, tensors)):
+        if self._numbers is None or not (family := cache.find(self.outline.families, tensors)):
             return None
         op = self.outline.op
         if not (call := family.call(op.backward, self.request, self._numbers.copy(), tensors)):

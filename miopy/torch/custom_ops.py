@@ -74,9 +74,8 @@ def _forward_launcher(op: Op, names: Names, request: Request, like: Tensors) -> 
 @whole_or_eager
 def _forward(op: Op, tensors: Tensors, integers: Any, floats: Any, form: str) -> list[Tensor]:
     known = cache.calls(op, form, tensors[0].shape, *integers, *floats)
-    for serves, forward in known:
-        if serves(*tensors):
-            return forward(tensors)  # type: ignore[no-any-return]
+    if forward := cache.find(known, tensors):
+        return forward(tensors)  # type: ignore[no-any-return]
     names, request = schema.request_of(integers, floats, form)
     return cache.remember(known, tensors, _forward_launcher(op, names, request, tensors))(tensors)
 
@@ -113,9 +112,8 @@ def _forward_in_autograd(op: Op, tensors: Tensors, *arguments: Any) -> list[Tens
 @whole_or_eager
 def _backward(op: Op, tensors: Tensors, integers: Any, floats: Any, form: str) -> list[Tensor]:
     known = cache.calls(op, form, *integers, *floats)
-    for serves, backward in known:
-        if serves(*tensors):
-            return backward(tensors)  # type: ignore[no-any-return]
+    if backward := cache.find(known, tensors):
+        return backward(tensors)  # type: ignore[no-any-return]
     names, request = schema.request_of(integers, floats, form)
     return launch.backward(op, request, names, tensors, known, [])
 

@@ -96,7 +96,7 @@ def _needs_operator(tensors: Tensors) -> bool:
 def _examine(op: Op, names: Names, tensors: Tensors, values: Values) -> tuple[str | None, Tensors]:
     if reason := op.obstacle_in_kind(tensors):
         return reason, tensors
-    adapted = op.adapted(names, tensors, values)
+    adapted = op.adapted(tensors, values)
     return op.obstacle(names, adapted, values), adapted
 
 
@@ -139,7 +139,7 @@ def _run_new(op: Op, names: Names, tensors: Tensors, values: Values, known: cach
     """A call that the cache does not know."""
     numbers: list[Any] = []
     alike = families.known(op, names, is_grad_enabled(), forms.form_of(values, numbers))
-    if family := families.find(alike, tensors):
+    if family := cache.find(alike, tensors):
         widens, wanted = family.facts
         options = tuple(zip(op.options, _plain_numbers(values), strict=True))
         request = Request(options, widens, len(wanted) > 0)
@@ -164,7 +164,7 @@ def _run_first(
 ) -> Any:
     """The first of its family, or one that takes another branch of the planning."""
     values = _simplified(given)
-    adapted = op.adapted(names, tensors, values)
+    adapted = op.adapted(tensors, values)
     reason = op.obstacle(names, adapted, values)
     if reason is None and not kinds.are_same(adapted, tensors):
         return cache.remember(known, tensors, partial(_adapt, op, names, values))(*tensors)
@@ -188,7 +188,7 @@ def _run_first(
 
 
 def _adapt(op: Op, names: Names, values: Values, *tensors: Tensor) -> Any:
-    return run(op, names, op.adapted(names, tensors, values), values, True)
+    return run(op, names, op.adapted(tensors, values), values, True)
 
 
 def _warn(warnings: list[Warn], route: Route, *tensors: Tensor) -> Any:

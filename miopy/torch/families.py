@@ -46,15 +46,8 @@ def known(*key: Hashable) -> cache.Calls:
     return cache.calls(Family, planning.circumstances(), *key)
 
 
-def find(known: cache.Calls, tensors: Sequence[Any]) -> Family | None:
-    for serves, family in known:
-        if serves(*tensors):
-            return family  # type: ignore[no-any-return]
-    return None
-
-
 def learn(known: cache.Calls, call: Call, names: Names, like: Sequence[Tensor], facts: Any) -> None:
-    family = find(known, like)
+    family = cache.find(known, like)
     if call.traces and not (family and family.traces is call.traces):
         free = [[None] * tensor.dim() for tensor in like]
         guards = TensorGuards(*like, dynamic_dims_sizes=free, dynamic_dims_strides=free)

@@ -138,8 +138,7 @@ def backward(
 ) -> list[Tensor]:
     """The wanted gradients. `known` has these names' launchers, and `alike` their families."""
     tensors = kinds.in_memory(tensors)
-    for serves, launch in known:
-        if serves(*tensors):
-            return launch(tensors)  # type: ignore[no-any-return]
-    launch = _backward_launcher(op, request, dict(zip(names, tensors, strict=True)), alike)
-    return cache.remember(known, tensors, launch)(tensors)
+    if not (launch := cache.find(known, tensors)):
+        launch = _backward_launcher(op, request, dict(zip(names, tensors, strict=True)), alike)
+        cache.remember(known, tensors, launch)
+    return launch(tensors)  # type: ignore[no-any-return]

@@ -136,7 +136,7 @@ class Op:
         """The layout of an operand's gradient, unless it is the default."""
         return None
 
-    def adapted(self, names: Names, tensors: Tensors, values: Values) -> Tensors:
+    def adapted(self, tensors: Tensors, values: Values) -> Tensors:
         """The tensors in a form that the problem takes: as a rule, themselves."""
         return tensors
 

@@ -6,7 +6,7 @@ worked out on PyTorch's, so that each comparison becomes a guard of the graph.
 
 import functools
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
 import torch
@@ -74,6 +74,13 @@ def _pose(pose: Callable[[Any, Layouts], Posed], form: Any, integers: Any, float
 _pose_once = functools.lru_cache(1024)(_pose)
 
 
+def _examples(integers: list[Any]) -> Iterator[tuple[int, ...]]:
+    """The usual ones; then others, as a size that depends on data may have to equal a known one."""
+    yield (usual := tuple(examples_of(integers, _UNKNOWN_SIZE)))
+    others = (tuple(examples_of(integers, unknown)) for unknown in dict.fromkeys(usual))
+    yield from (each for each in others if each != usual)
+
+
 class Sketch:
     """A call's problem, for `examples` of its symbolic integers."""
 
@@ -83,11 +90,10 @@ class Sketch:
         form = schema.form_of((request, operands), self._integers, floats)
         self._pose = functools.partial(_pose, pose, form, floats=floats)
         errors = []
-        # A size that depends on data may have to equal one that does not.
-        for unknown in dict.fromkeys([_UNKNOWN_SIZE, *examples_of(self._integers, _UNKNOWN_SIZE)]):
-            self._examples = tuple(examples_of(self._integers, unknown))
+        for examples in _examples(self._integers):
+            self._examples = examples
             try:
-                self.problem = _pose_once(pose, form, self._examples, tuple(floats))
+                self.problem = _pose_once(pose, form, examples, tuple(floats))
                 return
             except ValidationError as error:
                 errors.append(error)

@@ -32,6 +32,10 @@ IMPLICIT_DIM = (
 )
 
 
+def default_dim(rank: int) -> int:
+    return 0 if rank in (0, 1, 3) else 1
+
+
 def shifted(x: Array, dims: Dims) -> Array:
     """Less each row's max."""
     if 0 in x.shape:
@@ -75,11 +79,7 @@ class SoftmaxOperator(RowwiseOperator):
         rank = len(self.input.shape)
         if self.mode == "instance" or rank == 0:
             return tuple(range(1, rank))
-        return (self._default_dim if self.dim is None else int(self.dim) % rank,)
-
-    @property
-    def _default_dim(self) -> int:
-        return 0 if len(self.input.shape) in (0, 1, 3) else 1
+        return (default_dim(rank) if self.dim is None else int(self.dim) % rank,)
 
     @property
     def axis(self) -> int | None:
@@ -105,7 +105,7 @@ class SoftmaxOperator(RowwiseOperator):
         if self.mode == "instance":
             return [{}]
         axis, rank = self.axis or 0, max(len(self.input.shape), 1)
-        return [{"dim": dim} for dim in (axis, axis - rank, *[None] * (axis == self._default_dim))]
+        return [{"dim": dim} for dim in (axis, axis - rank, *[None] * (axis == default_dim(rank)))]
 
     def may_alias(self, output: str, input: str) -> bool:
         return True

@@ -11,11 +11,11 @@ from miopy.problems import TensorDescriptor
 from miopy.problems.tensor import dense
 from miopy.torch.drop_ins.reductions import LossDropIn
 from miopy.torch.kinds import FLOATS
-from miopy.torch.op import BackwardRequest, Names, Options, Tensors, Values
+from miopy.torch.op import BackwardRequest, Options, Tensors, Values
 
 
 class ClassLossDropIn(LossDropIn):
-    def adapted(self, names: Names, tensors: Tensors, values: Values) -> Tensors:
+    def adapted(self, tensors: Tensors, values: Values) -> Tensors:
         input, target = tensors[:2]
         if input.dim() == 1 == target.dim() and target.dtype not in FLOATS and target.shape[0] == 1:
             return (input, target.squeeze(0), *tensors[2:])

@@ -48,7 +48,7 @@ class PointwiseDropIn(LossDropIn):
     laid_out_by: ClassVar[Names] = ("input",)
     """And those whose layouts it does."""
 
-    def adapted(self, names: Names, tensors: Tensors, values: Values) -> Tensors:
+    def adapted(self, tensors: Tensors, values: Values) -> Tensors:
         target = tensors[-1]
         if target.dtype == torch.bool:
             return (*tensors[:-1], target.view(torch.uint8))
@@ -176,8 +176,8 @@ class HingeEmbeddingDropIn(PointwiseDropIn):
         reduction: str = "mean",
     ) -> None: ...
 
-    def adapted(self, names: Names, tensors: Tensors, values: Values) -> Tensors:
-        input, target = super().adapted(names, tensors, values)
+    def adapted(self, tensors: Tensors, values: Values) -> Tensors:
+        input, target = super().adapted(tensors, values)
         return input, target.detach() if target.requires_grad else target  # it is only compared
 
 

@@ -9,11 +9,11 @@ from torch import Tensor
 import miopy
 from miopy import dtypes
 from miopy.problems import TensorDescriptor
-from miopy.problems.activations.softmax_operator import IMPLICIT_DIM
+from miopy.problems.activations.softmax_operator import IMPLICIT_DIM, default_dim
 from miopy.problems.tensor import dense
 from miopy.torch.drop_in import DropIn
 from miopy.torch.kinds import FLOATS
-from miopy.torch.op import BackwardRequest, Names, Options, Tensors, Values
+from miopy.torch.op import BackwardRequest, Options, Tensors, Values
 
 
 class SoftmaxFamilyDropIn(DropIn):
@@ -27,7 +27,7 @@ class SoftmaxFamilyDropIn(DropIn):
         dtype: torch.dtype | None = None,
     ) -> None: ...
 
-    def adapted(self, names: Names, tensors: Tensors, values: Values) -> Tensors:
+    def adapted(self, tensors: Tensors, values: Values) -> Tensors:
         # PyTorch converts first. Widening to float32 changes no value, so it needs no copy.
         (input,), dtype = tensors, values[-1]
         if dtype not in FLOATS or (dtype == torch.float32 and input.dtype in FLOATS):
@@ -54,7 +54,7 @@ class SoftmaxFamilyDropIn(DropIn):
         (options, _, _), _, _ = request
         output, upstream, dim = tensors["output"], tensors["grad_output"], dict(options)["dim"]
         if dim is None:
-            dim = 0 if output.dim() in (0, 1, 3) else 1
+            dim = default_dim(output.dim())
         if self.operator is miopy.LogSoftmax:
             return [upstream - output.exp() * upstream.sum(dim, keepdim=True)]
         return [output * (upstream - (output * upstream).sum(dim, keepdim=True))]

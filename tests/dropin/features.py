@@ -39,7 +39,7 @@ FEATURES = {}
 EXPORT = "an export"
 
 
-def feature(fallback=None, refusal=..., tolerance=1e-4, is_slow=False, needs_gpu=False):
+def feature(fallback=None, refusal=..., tolerance=1e-5, is_slow=False, needs_gpu=False):
     def add(run, name=None):
         refused = fallback if refusal is ... else refusal
         FEATURES[name or run.__name__] = Feature(
@@ -386,7 +386,7 @@ def compiled(function, **options):
     return torch.compile(function, **{"backend": "aot_eager", "fullgraph": True} | options)
 
 
-@feature(is_slow=True)
+@feature(is_slow=True, tolerance=1e-4)  # the scale's gradient sums 300 rows
 def compiled_once_for_all_sizes(model, inputs):
     call = compiled(model, dynamic=True)
     with torch._dynamo.config.patch(error_on_recompile=True):

@@ -74,8 +74,9 @@ def test_matches_pytorch(name, convert):
 def test_names_defaults_and_positions_are_pytorchs(name):
     ours = inspect.signature(getattr(functional, name)).parameters
     theirs = inspect.signature(THEIRS[name]).parameters
-    optional = [name for name in ours if theirs[name].default is not inspect.Parameter.empty]
-    assert [ours[n].default for n in optional] == [theirs[n].default for n in optional]
+    expected = {n: theirs[n].default for n in ours}
+    expected |= {"normalized_shape": None} if name == "rms_norm" else {}  # by default the weight's
+    assert {n: p.default for n, p in ours.items()} == expected
     positional = [n for n, p in ours.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
     assert positional == list(theirs)[: len(positional)]
 

@@ -159,9 +159,13 @@ def penalty(function, args, **kwargs):
     return gradients, torch.autograd.grad(total, [*leaves(args), upstream], materialize_grads=True)
 
 
-def test_second_derivatives_are_an_error_under_strict(device):
+@pytest.mark.parametrize("name", NAMES)
+def test_second_derivatives_fall_back(name, device, monkeypatch):
+    args = arguments(name, device)
     with pytest.raises(miopy.MiopyError, match=r"MIOPY_STRICT.*second derivatives"):
-        penalty(F.mse_loss, arguments("mse_loss", device))
+        penalty(OURS[name], args)
+    monkeypatch.delenv("MIOPY_STRICT")
+    torch.testing.assert_close(penalty(OURS[name], args), penalty(THEIRS[name], args))
 
 
 @pytest.mark.parametrize("name", ["l1_loss", "nll_loss"])
@@ -199,9 +203,8 @@ def test_new_sizes_go_the_short_way_and_are_right(name, device, problems, monkey
 def test_a_new_size_that_comes_again_is_kept(device, problems):
     for rows in 20, *[21] * 8:
         assert_like_pytorch("mse_loss", *arguments("mse_loss", device, (rows, 5)))
-    assert (
-        len(problems) == 2 + 2 + 3
-    )  # its forward is kept at the second call, and then its backward
+    # Its forward is kept at the second call, and then its backward.
+    assert len(problems) == 2 + 2 + 3
 
 
 def test_the_short_way_misses_nothing(device, lenient, monkeypatch):

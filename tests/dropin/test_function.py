@@ -293,11 +293,8 @@ print(counters["aot_autograd"]["autograd_cache_hit"])
 @pytest.mark.long
 def test_the_compilers_disk_cache_serves_the_same_sources_only(tmp_path):
     def hits():
-        variables = {
-            "PYTHONPATH": str(tmp_path),
-            "TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache"),
-        }
-        command = [sys.executable, "-c", TRAIN]
+        variables = {"TORCHINDUCTOR_CACHE_DIR": str(tmp_path / "cache")}
+        command = [sys.executable, "-c", TRAIN]  # which imports the copies, in its own folder
         return int(subprocess.check_output(command, cwd=tmp_path, env=os.environ | variables))
 
     for package in ROOT / "miopy", ROOT / "examples" / "plugin" / "miopy_example":

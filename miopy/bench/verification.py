@@ -32,10 +32,9 @@ class Wide(NDArrayOperatorsMixin):
         raise TypeError("a device array cannot become a NumPy array")
 
     def _call(self, name: str, arguments: Any, options: Any) -> "Wide":
-        plain = (each.item() if isinstance(each, np.generic) else each for each in arguments)
-        unwrapped = (each.tensor if isinstance(each, Wide) else each for each in plain)
         with self.tensor.device:
-            return Wide(getattr(torch_private.numpy, name)(*unwrapped, **options).tensor)
+            function = getattr(torch_private.numpy, name)
+            return Wide(function(*map(_unwrapped, arguments), **options).tensor)
 
     def __array_ufunc__(self, ufunc: np.ufunc, method: str, *inputs: Any, **options: Any) -> Any:
         return (
@@ -44,6 +43,14 @@ class Wide(NDArrayOperatorsMixin):
 
     def __array_function__(self, function: Any, _: Any, arguments: Any, options: Any) -> Any:
         return self._call(function.__name__, arguments, options)
+
+
+def _unwrapped(value: Any) -> Any:
+    if isinstance(value, list):
+        return list(map(_unwrapped, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    return value.tensor if isinstance(value, Wide) else value
 
 
 def _widened(tensor: Tensor) -> Tensor:

@@ -110,4 +110,5 @@ class Backward(Problem):
     def may_alias(self, output: str, input: str) -> bool:
         # A broadcast operand's gradient takes a launch of its own, which reads the inputs again.
         first, *others = (tensor.shape for tensor in self.forward.arguments.values())
-        return all(shape == first for shape in others) and self.forward.may_alias(output, input)
+        is_broadcast = self.forward.broadcasts and any(shape != first for shape in others)
+        return not is_broadcast and self.forward.may_alias(output, input)

@@ -39,6 +39,8 @@ class Operator(Problem):
     """The fields that its function takes, as in "input, dim, *, dtype=output_dtype"."""
     peer: ClassVar[str | Callable[..., Any] | None] = None
     """The PyTorch function that `miopy bench` compares it with, or its dotted name."""
+    broadcasts: ClassVar[bool] = True
+    """Whether operands of different shapes are taken to be broadcast against each other."""
     sampled_on: ClassVar[tuple[str, ...]] = ()
     """If set in a family, the members that share its sample cases among them in miopy's tests."""
 
@@ -107,6 +109,10 @@ class Operator(Problem):
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         """The exact gradient of each differentiable operand, named "grad_" and the operand."""
         raise NotImplementedError(f"{self.op} has no backward")
+
+    def twin_gradients(self) -> dict[str, str]:
+        """Each operand whose gradient is the same as an earlier one's, with that one."""
+        return {}
 
     def gradient_mismatch(self) -> str | None:
         """Why the backward is not the gradient of this forward, if so."""

@@ -5,13 +5,14 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from miopy import dtypes
 from miopy.accuracy import Answer
 from miopy.dtypes import Array, as_float32
+from miopy.layout import Layout
 from miopy.problems.declaration import (
     Operator,
     inherited_over,
@@ -21,6 +22,13 @@ from miopy.problems.declaration import (
 )
 from miopy.problems.problem import Operands
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float
+
+
+class Part(NamedTuple):
+    """Some elements of a tensor, from the one that lies `start` elements past its first."""
+
+    layout: Layout
+    start: int = 0
 
 
 class PointwiseOperator(Operator):
@@ -71,15 +79,25 @@ class PointwiseOperator(Operator):
         values = {name: getattr(self, name) for name in names}
         return {name: as_float32(v) if isinstance(v, float) else v for name, v in values.items()}
 
+    def parts(self, name: str, layout: Layout) -> dict[str, Part]:
+        """The formula's operands that the operand `name` holds, or its gradient of `layout`."""
+        return {name: Part(layout)}
+
+    @cached_property
+    def given(self) -> dict[str, Layout]:
+        """The formula's operands that some tensor holds."""
+        held = (self.parts(name, tensor.layout) for name, tensor in self.arguments.items())
+        return {name: part.layout for parts in held for name, part in parts.items()}
+
     @property
     def formula_operands(self) -> list[str]:
-        taken = self.arguments.keys() | self.absent_values
+        taken = self.given.keys() | self.absent_values
         return [name for name in operand_names(type(self)) if name in taken]
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
         """The shape that the operands broadcast to."""
-        shapes = {name: tensor.shape for name, tensor in self.arguments.items()}
+        shapes = {name: layout.shape for name, layout in self.given.items()}
         from_last = itertools.zip_longest(*map(reversed, shapes.values()), fillvalue=1)
         dims = [[size for size in sizes if size != 1] or [1] for sizes in from_last]
         if any(size != first for first, *others in dims for size in others):
@@ -89,8 +107,8 @@ class PointwiseOperator(Operator):
     @property
     def order(self) -> list[int]:
         """The dim order of the first operand that is broadcast least."""
-        fullest = max(self.arguments.values(), key=lambda tensor: tensor.size)
-        return fullest.layout.broadcast_to(self.shape).order
+        fullest = max(self.given.values(), key=lambda layout: layout.size)
+        return fullest.broadcast_to(self.shape).order
 
     @property
     def sums_elements(self) -> bool:
@@ -134,13 +152,13 @@ class PointwiseOperator(Operator):
             gradient = Answer(np.where(slope.value == 0, 0.0, value), terms)
             totals[name] = totals[name].plus(gradient) if name in totals else gradient
         return {
-            f"grad_{name}": self._summed_back(totals[name], tensor.shape)
-            for name, tensor in self.arguments.items()
+            f"grad_{name}": self._summed_back(totals[name], layout.shape)
+            for name, layout in self.given.items()
             if name in totals
         }
 
     def _broadcast(self, arrays: Mapping[str, Array]) -> list[Any]:
-        given = {n: np.broadcast_to(arrays[n] * 1.0, self.shape) for n in self.arguments}
+        given = {n: np.broadcast_to(arrays[n] * 1.0, self.shape) for n in self.given}
         return [given.get(name, self.absent_values.get(name)) for name in self.formula_operands]
 
     def _summed_back(self, gradient: Answer, shape: tuple[int, ...]) -> Answer:

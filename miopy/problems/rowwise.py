@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import ClassVar
 
 from miopy.plan import Argument, Buffer
 from miopy.problems.declaration import Operator
@@ -49,6 +50,8 @@ class RowFormula:
 
 class RowwiseOperator(Operator):
     """The built-in rowwise solvers serve whatever has a formula for its rows."""
+
+    broadcasts: ClassVar[bool] = False
 
     @abstractmethod
     def row_formula(self, problem: Problem) -> RowFormula | None:

@@ -27,6 +27,7 @@ transposed = _restrided(lambda t: dense_strides(t.shape, _dims(t)[::-1]))
 channels_last = _restrided(
     lambda t: dense_strides(t.shape, sorted(_dims(t), key=lambda dim: dim == 1))
 )
+heads_transposed = _restrided(lambda t: dense_strides(t.shape, (0, 2, 1, 3)))
 flipped = _restrided(lambda t: (-stride for stride in t.strides))
 upside_down = _restrided(lambda t: (-s if dim == 0 else s for dim, s in enumerate(t.strides)))
 stepped = _restrided(lambda t: (2 * stride for stride in t.strides))

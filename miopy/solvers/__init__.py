@@ -1,6 +1,14 @@
 """Applicability, launch geometry and tuning spaces. Importing this registers the built-ins."""
 
-from miopy.solvers import nll_gather, pointwise, rowwise
+from miopy.solvers import nll_gather, pointwise, rotary_pairs, rowwise
 from miopy.solvers.solver import SOLVERS, Solver, register_solver
 
-__all__ = ["SOLVERS", "Solver", "nll_gather", "pointwise", "register_solver", "rowwise"]
+__all__ = [
+    "SOLVERS",
+    "Solver",
+    "nll_gather",
+    "pointwise",
+    "register_solver",
+    "rotary_pairs",
+    "rowwise",
+]

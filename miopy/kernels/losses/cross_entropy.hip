@@ -2,7 +2,11 @@
 //
 //   loss = -(1 - e) w[t] log p[t] - e / C * sum(w log p),   p = softmax(logits)
 //
-// Macros: BACKWARD, SMOOTHED, LONG_ROWS, and SAVES_ROWS if rows' statistics pass through `saved`.
+// With CAPPED the logits first become cap tanh(logits / cap). That keeps their order, so the engine
+// finds the max of the raw ones. Z_LOSS adds z w[t] logsumexp(logits)^2.
+//
+// Macros: those two, BACKWARD, SMOOTHED, LONG_ROWS, and SAVES_ROWS if rows' statistics pass through
+// `saved`.
 #include "losses/targets.hip"
 #include "rowwise/op.hip"
 
@@ -19,6 +23,12 @@ struct CrossEntropy : Defaults {
   Targets targets;
   i64 class_stride;
   float kept, spread;  // 1 - e and e / C
+  float cap, z;
+
+  MIOPY_INLINE float capped(float x) const { return CAPPED ? cap * fast_tanh(x * (1 / cap)) : x; }
+
+  // Capped, the padding's -inf would count.
+  MIOPY_INLINE bool counts(int index) const { return !CAPPED || targets.is_class(index); }
 
   MIOPY_INLINE void prefetch(const Position& at) const {
     miopy::prefetch(targets.targets + at.of[target_slot]);
@@ -52,33 +62,35 @@ struct Op : CrossEntropy {
 
   MIOPY_INLINE void add(Statistics& s, const Row& row, const Element& element) const {
     const int index = element.index;
-    const float x = element.in[0];
-    s.sum[exponentials] += fast_exp(x - s.max);
+    const float x = capped(element.in[0]), max = capped(s.max);
+    if (counts(index)) s.sum[exponentials] += fast_exp(x - max);
     if (picks && index == row.label.index) s.sum[picked % SUMS] = x;
     if (SMOOTHED && targets.is_class(index)) {
       const float weight = targets.class_weight(index);
       s.sum[class_weights % SUMS] += weight;
-      s.sum[shortfalls % SUMS] += weight * (s.max - x);
+      s.sum[shortfalls % SUMS] += weight * (max - x);
     }
   }
 
   MIOPY_INLINE void rebase(Statistics& s, float max) const {
-    s.sum[exponentials] *= fast_exp(s.max - max);
+    const float drop = capped(s.max) - capped(max);
+    s.sum[exponentials] *= fast_exp(drop);
     if (SMOOTHED && s.sum[class_weights % SUMS] != 0)
-      s.sum[shortfalls % SUMS] += s.sum[class_weights % SUMS] * (max - s.max);
+      s.sum[shortfalls % SUMS] -= s.sum[class_weights % SUMS] * drop;
   }
 
   MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position& at, bool leads,
                            Totals& totals) const {
     if (!leads) return;
-    const float log_sum = fast_log(s.sum[exponentials]);
+    const float max = capped(s.max), log_sum = fast_log(s.sum[exponentials]);
     const float weights = SMOOTHED ? s.sum[class_weights % SUMS] : 0;
-    const float logit = picks ? s.sum[picked % SUMS] : row.at_target[0];
-    float loss = kept * row.label.weight * (s.max - logit + log_sum);
+    const float logit = picks ? s.sum[picked % SUMS] : capped(row.at_target[0]);
+    float loss = kept * row.label.weight * (max - logit + log_sum);
     if (SMOOTHED) loss += spread * (s.sum[shortfalls % SUMS] + weights * log_sum);
+    if (Z_LOSS) loss += z * row.label.weight * (max + log_sum) * (max + log_sum);
     targets.record(row.label, loss, at.of[loss_slot], totals);
     targets.report(row.label, at.of[target_slot]);
-    if (SAVES_ROWS) saved(at) = {s.max, s.sum[exponentials], weights};
+    if (SAVES_ROWS) saved(at) = {max, s.sum[exponentials], weights};
   }
 
   MIOPY_INLINE void conclude(const Totals& totals) const {
@@ -108,23 +120,34 @@ struct Op : CrossEntropy {
   // from flushing to zero that a loss scale would bring back into range.
   static constexpr int headroom = 20;
 
+  MIOPY_INLINE float exponential(float x, float max) const {
+    return fast_exp2(fmaf(capped(x) - max, log2_e, headroom));
+  }
+
+  // The cap's derivative needs the logit itself.
   MIOPY_INLINE float prepare(const Row& row, float max, float x) const {
-    return fast_exp2(fmaf(x - (SAVES_ROWS ? row.statistics.max : max), log2_e, headroom));
+    return CAPPED ? x : exponential(x, SAVES_ROWS ? row.statistics.max : max);
   }
 
   MIOPY_INLINE void add(Statistics& s, const Row&, const Element& x) const {
-    s.sum[0] += x.in[0];
+    if (counts(x.index)) s.sum[0] += CAPPED ? exponential(x.in[0], capped(s.max)) : x.in[0];
     if (SUMS == 2 && targets.is_class(x.index)) s.sum[SUMS / 2] += targets.class_weight(x.index);
   }
 
-  MIOPY_INLINE void rebase(Statistics& s, float max) const { s.sum[0] *= fast_exp(s.max - max); }
+  MIOPY_INLINE void rebase(Statistics& s, float max) const {
+    s.sum[0] *= fast_exp(capped(s.max) - capped(max));
+  }
 
   MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position& at, bool leads,
                            Totals&) const {
-    if (!SAVES_ROWS) row.statistics = {s.max, s.sum[0], s.sum[SUMS / 2]};
+    if (!SAVES_ROWS) row.statistics = {capped(s.max), s.sum[0], s.sum[SUMS / 2]};
     if (SAVES_ROWS) row.statistics.sum *= 1 << headroom;
     const float at_target = kept * row.label.weight;
-    const float mass = SMOOTHED ? at_target + spread * row.statistics.class_weights : at_target;
+    float mass = SMOOTHED ? at_target + spread * row.statistics.class_weights : at_target;
+    if (Z_LOSS) {
+      const float log_sum = fast_log(row.statistics.sum * (1.f / (1 << headroom)));
+      mass += 2 * z * row.label.weight * (row.statistics.max + log_sum);
+    }
     row.at_target = at_target * row.upstream;
     row.per_exponential = row.label.mask(mass * row.upstream * fast_reciprocal(row.statistics.sum));
     if (leads) targets.report(row.label, at.of[target_slot]);
@@ -133,10 +156,12 @@ struct Op : CrossEntropy {
   // The upstream gradient, which may carry a loss scale, is applied before the one rounding.
   MIOPY_INLINE Values<1> result(const Row& row, const Element& x) const {
     const int index = x.index;
-    float gradient = x.in[0] * row.per_exponential;
+    const float power = CAPPED ? exponential(x.in[0], row.statistics.max) : x.in[0];
+    float gradient = power * row.per_exponential;
     if (index == row.label.index) gradient -= row.at_target;
     if (SMOOTHED && targets.is_class(index))
       gradient -= spread * row.upstream * targets.class_weight(index);
+    if (CAPPED) gradient *= 4 * Sigmoid(2 * x.in[0] * (1 / cap)).slope;
     return {row.label.index == Label::ignored ? 0 : gradient};  // whatever such a row holds
   }
 };

@@ -44,4 +44,22 @@ MIOPY_INLINE float log1p_unit(float x) {
   return s * (2 + t * (2.f / 3 + t * (2.f / 5 + t * (2.f / 7 + t * (2.f / 9 + t * (2.f / 11))))));
 }
 
+// 1 / (1 + exp(-x)) and its derivative, both with a small relative error.
+struct Sigmoid {
+  float value, slope;
+
+  MIOPY_INLINE explicit Sigmoid(float x) {
+    const float small = gradual_exp(-fabsf(x)), large = fast_reciprocal(1 + small);
+    value = x < 0 ? small * large : large;
+    slope = small * large * large;
+  }
+};
+
+// To a few ulp. Near 0, where the exponential's 1 would cancel, it takes the series.
+MIOPY_INLINE float fast_tanh(float x) {
+  const float t = x * x, small = fast_exp(-2 * fabsf(x));
+  const float series = -1.f / 3 + t * (2.f / 15 + t * (-17.f / 315 + t * (62.f / 2835)));
+  return t < 0.1f ? fmaf(x * t, series, x) : copysignf((1 - small) * fast_reciprocal(1 + small), x);
+}
+
 }  // namespace miopy

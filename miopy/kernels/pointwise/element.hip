@@ -2,8 +2,9 @@
 //
 // Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; VALUES, GRADIENTS and PARAMETERS, the
 // counts of the formula's outputs, differentiable operands and scalars; FORMULA, its struct;
-// MEMBERS, which fills that from `scalars`; OPERANDS, its arguments from `x`; SLOPE_SIGNS; and
-// TOTAL, the type of the first values' sum or void.
+// MEMBERS, which fills that from `scalars`; OPERANDS, its arguments from `x`; SLOPE_SIGNS;
+// HAS_PARTS if an operand may start inside its buffer; and TOTAL, the type of the first values' sum
+// or void.
 #pragma once
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
@@ -81,10 +82,16 @@ struct Elements {
   float* partials;
   u32* counter;
   float scalars[1 + PARAMETERS];  // the mean's 1 / count or else 1, then the formula's own
+#if HAS_PARTS
+  i64 starts[slots];
+#else
+  static constexpr i64 starts[slots] = {};
+#endif
 
   template <class Op>
   MIOPY_INLINE typename Op::Type* pointer(Op) const {
-    return static_cast<typename Op::Type*>(operands[Op::slot]);
+    const i64 start = HAS_PARTS ? starts[Op::slot] : 0;
+    return static_cast<typename Op::Type*>(operands[Op::slot]) + start;
   }
 
   template <class Op, int N>

@@ -39,6 +39,14 @@ class CrossEntropyLoss(ClassLoss):
         size = 2 + 3 * self.target.size * is_long
         return dense((size,), "float32") if self.save else None
 
+    def may_alias(self, output: str, input: str) -> bool:
+        return (output, input) == ("grad_input", "input")
+
+    @property
+    def cap_and_z(self) -> tuple[float, float]:
+        """The soft cap and the z-loss's factor, each 0 for none."""
+        return 0.0, 0.0
+
     def row_formula(self, problem: Problem) -> RowFormula:
         backward, targets = problem is not self, self.targets(problem)
         smoothing = as_float32(self.label_smoothing)
@@ -48,6 +56,7 @@ class CrossEntropyLoss(ClassLoss):
         if backward:
             sums = 0 if saves_rows else 1 + is_smoothed
         shares = 1 - smoothing, smoothing / max(self.classes, 1)
+        cap, z = self.cap_and_z
         return RowFormula(
             FORMULAS / "cross_entropy.hip",
             (self.axis,),
@@ -63,29 +72,38 @@ class CrossEntropyLoss(ClassLoss):
                 "SMOOTHED": is_smoothed,
                 "LONG_ROWS": is_long and not backward,
                 "SAVES_ROWS": saves_rows,
+                "CAPPED": cap > 0,
+                "Z_LOSS": z > 0,
             },
             buffers=["input", *targets.buffers],
-            arguments=[*targets.arguments, self.input.strides[self.axis], *shares],
+            arguments=[*targets.arguments, self.input.strides[self.axis], *shares, cap, z],
         )
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        labels, smoothing = Labels(self, arrays), as_float32(self.label_smoothing)
+        labels = Labels(self, arrays)
         logs = LogSoftmax.normalised(arrays["input"], labels.dims)
+        return self._output(self._losses(logs, labels), labels)
+
+    def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
+        labels = Labels(self, arrays)
+        slopes = self._slopes(Softmax.normalised(arrays["input"], labels.dims), labels)
+        return {"grad_input": labels.masked(slopes.scaled(self._upstream(arrays, labels)))}
+
+    def _losses(self, logs: Answer, labels: Labels) -> Answer:
+        smoothing = as_float32(self.label_smoothing)
         value, terms = Answer(*map(labels.pick, logs)).scaled((smoothing - 1) * labels.weights)
         if smoothing:
             spread = logs.scaled(labels.class_weights * -smoothing / self.classes)
             value = value + total(spread.value, labels.dims)
             terms = terms + total(spread.terms, labels.dims)
-        return self._output(Answer(value, terms), labels)
+        return Answer(value, terms)
 
-    def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        labels, smoothing = Labels(self, arrays), as_float32(self.label_smoothing)
+    def _slopes(self, probabilities: Answer, labels: Labels) -> Answer:
+        smoothing = as_float32(self.label_smoothing)
         wanted = np.where(labels.hits, (1 - smoothing) * labels.weights, 0.0)
         if smoothing:
             wanted = wanted + labels.class_weights * smoothing / self.classes
-        probabilities = Softmax.normalised(arrays["input"], labels.dims).value
-        gradient = Answer(probabilities * total(wanted, labels.dims)).plus(Answer(-wanted))
-        return {"grad_input": labels.masked(gradient.scaled(self._upstream(arrays, labels)))}
+        return probabilities.scaled(total(wanted, labels.dims)).plus(Answer(-wanted))
 
     @classmethod
     def sample_cases(cls) -> Iterable[SampleCase]:

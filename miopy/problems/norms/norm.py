@@ -7,7 +7,8 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 from miopy.plan import KERNELS
-from miopy.problems.declaration import operand_names
+from miopy.problems.declaration import Operator, Output, operand_names
+from miopy.problems.problem import Operands
 from miopy.problems.rowwise import MAX_INDEXED_LENGTH, RowwiseOperator
 from miopy.problems.sample_case import (
     BACKWARD,
@@ -24,6 +25,25 @@ from miopy.problems.sample_case import (
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float, expect_shape
 
 FORMULAS = KERNELS / "norms"
+
+
+class ResidualSum(Operator):
+    """As a norm's last base: it takes `input + residual`, and gives that sum too."""
+
+    input: TensorDescriptor
+    residual: TensorDescriptor
+    sum: Output = Field(None, description="The sum's layout and dtype.")
+
+    def default_output(self) -> TensorDescriptor:
+        dtype = self.input.dtype if self.input.dtype == self.residual.dtype else "float32"
+        return dense(self.input.shape, dtype, self.input.layout.order)
+
+    def backward_inputs(self) -> Operands:
+        others = {n: t for n, t in self.arguments.items() if n not in ("input", "residual")}
+        return {"sum": self.declared_outputs["sum"], **others}
+
+    def twin_gradients(self) -> dict[str, str]:
+        return {"residual": "input"} if self.input.dtype == self.residual.dtype else {}
 
 
 class Norm(RowwiseOperator):

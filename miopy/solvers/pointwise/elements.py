@@ -61,6 +61,8 @@ class Operand(NamedTuple):
     layout: Layout
     result: int = 0
     """For an output: which of an element's results it holds."""
+    start: int = 0
+    """How many elements into its buffer it starts."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,8 @@ class Elements:
             f"scalars[{i}]" if isinstance(value, float) else f"Whole{{scalars[{i}]}}"
             for i, value in enumerate(parameters, 1)
         ]
-        given = list(operator.arguments)
+        given, starts = list(operator.given), [o.start for o in self.operands]
+        has_parts = given != list(operator.arguments)
         arguments_from_x = [
             f"x[{given.index(name)}]" if name in given else f"float({operator.absent_values[name]})"
             for name in operator.formula_operands
@@ -161,6 +164,7 @@ class Elements:
                 "PARAMETERS": len(parameters),
                 "MEMBERS": ", ".join(members),
                 "SLOPE_SIGNS": ", ".join(map(str, operator.slope_signs)),
+                "HAS_PARTS": has_parts,
                 "TOTAL": element_type(operator.result.dtype) if self.reduces else "void",
             },
             includes=[operator.formula],
@@ -171,7 +175,10 @@ class Elements:
         buffers = [*(o.buffer for o in self.operands), "output" if self.reduces else None, *scratch]
         scalars = [operator.output_factor, *(value * 1.0 for value in parameters)]
         scalars += [0.0] * (len(scalars) % 2)  # the padding of a struct that holds pointers
-        return Launch(kernel, grid, int(defines["BLOCK"]), buffers, [*scalars, *arguments])
+        members_of_elements = [*scalars, *starts * has_parts]
+        return Launch(
+            kernel, grid, int(defines["BLOCK"]), buffers, [*members_of_elements, *arguments]
+        )
 
     def plan(self, launch: Launch) -> Plan:
         if not self.reduces:
@@ -183,7 +190,11 @@ class Elements:
 def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
     """The work that maps elements to elements, and that of each gradient that is summed back."""
     operator = cast(PointwiseOperator, problem.operator)
-    inputs = [Operand(name, tensor.layout) for name, tensor in problem.inputs.items()]
+    inputs = [
+        Operand(name, part.layout, start=part.start)
+        for name, tensor in problem.inputs.items()
+        for part in operator.parts(name, tensor.layout).values()
+    ]
     written = problem.outputs
     if not isinstance(problem, Backward):
         results = [*output_names(type(operator)), SAVED]
@@ -197,11 +208,12 @@ def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
     task = "from_slope" if SAVED in problem.inputs else "backward"
     direct, summed = [], []
     for name, tensor in written.items():
-        gradient = Operand(
-            name, tensor.layout, operator.differentiable.index(name.removeprefix("grad_"))
-        )
-        if tensor.size == math.prod(operator.shape):
-            direct.append(gradient)
-        elif tensor.size:
-            summed.append(Elements(problem, task, operator.shape, inputs, [gradient]))
+        for of, (layout, start) in operator.parts(
+            name.removeprefix("grad_"), tensor.layout
+        ).items():
+            gradient = Operand(name, layout, operator.differentiable.index(of), start)
+            if layout.size == math.prod(operator.shape):
+                direct.append(gradient)
+            elif layout.size:
+                summed.append(Elements(problem, task, operator.shape, inputs, [gradient]))
     return Elements(problem, task, operator.shape, inputs, direct) if direct else None, summed

@@ -26,6 +26,7 @@ def _access(work: Elements, slot: int, vector: int) -> str:
     inner, *outer = (dim.strides[slot] for dim in work.dims)
     if vector == 1:
         return "unit"
+    outer.append(work.operands[slot].start)
     return "splat" if not inner else "shifted" if any(s % vector for s in outer) else "unit"
 
 

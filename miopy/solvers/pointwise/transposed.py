@@ -63,7 +63,7 @@ class PointwiseTransposed(PointwiseSolver):
             pitches.append(along if is_crossed else across)
             access = "crossed" if is_crossed else "unit" if along else "splat"
             accesses.append("scalar" if work.is_scalar(slot) else access)
-            outer = [pitches[-1], *(dim.strides[slot] for dim in batch)]
+            outer = [pitches[-1], work.operands[slot].start, *(dim.strides[slot] for dim in batch)]
             while along and any(stride % vector for stride in outer):
                 vector //= 2
 

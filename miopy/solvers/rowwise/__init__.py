@@ -5,6 +5,7 @@ from miopy.problems import Operator, Problem
 from miopy.problems.activations.log_softmax import LogSoftmax
 from miopy.problems.activations.softmax import Softmax
 from miopy.problems.declaration import inherited_over
+from miopy.problems.losses.capped_cross_entropy import CappedCrossEntropyLoss
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.losses.nll import NLLLoss
 from miopy.problems.rowwise import RowwiseOperator
@@ -26,7 +27,7 @@ class _ClassLosses:
 
 
 class _CrossEntropy(_ClassLosses):
-    prefix, operators = "cross_entropy", (CrossEntropyLoss,)
+    prefix, operators = "cross_entropy", (CrossEntropyLoss, CappedCrossEntropyLoss)
 
 
 class _NLL(_ClassLosses):

@@ -49,7 +49,7 @@ def _summing_guess(work: Work) -> Config | None:
     lanes = min(max(lanes // 4, 4), 512)
     block, threads = max(lanes, 128), 512
     if lanes >= 32 and vectors <= 3 * lanes:
-        threads = 768 if 2 * vectors <= 5 * lanes else 640
+        threads = 768 if 2 * vectors <= 5 * lanes and work.inputs <= 2 else 640
     return _summing(work, lanes, block, threads // block) or _summing(
         work, lanes, block, 512 // block
     )

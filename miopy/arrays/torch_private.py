@@ -39,6 +39,8 @@ _PATHS = {
     "BelowAutograd": "torch:_C._AutoDispatchBelowAutograd",
     "has_kernel": "torch:_C._dispatch_has_kernel_for_dispatch_key",
     "ProfilerRange": "torch:_C._profiler._RecordFunctionFast",
+    "saved_tensor_hooks": "torch:_C._autograd._top_saved_tensors_default_hooks",
+    "has_global_hooks": "torch.nn.modules.module:_has_any_global_hook",
     "CheckpointFrame": "torch.utils.checkpoint:_CheckpointFrame",
     "RecomputationHook": "torch.utils.checkpoint:_recomputation_hook",
     "functorch_config": "torch._functorch.config:",
@@ -113,6 +115,17 @@ def wrap_recomputation(region: Any, wrap: Callable[[Any], Any]) -> None:
     is_reentrant = not isinstance(region, sys.modules[__name__].CheckpointFrame)
     name = "run_function" if is_reentrant else "recompute_fn"
     setattr(region, name, wrap(_member(region, name)))
+
+
+def has_hooks(module: Any) -> bool:
+    """Whether a call of this module runs any hook of its own."""
+    forward = module._forward_hooks or module._forward_pre_hooks
+    return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+def is_replica(module: Any) -> bool:
+    """Whether `DataParallel` has made this module."""
+    return getattr(module, "_is_replica", False)
 
 
 def is_making_graph() -> bool:

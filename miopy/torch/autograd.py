@@ -44,6 +44,9 @@ class Outline:
         if mismatch := problem.gradient_mismatch():
             raise op.refusal(f"a gradient here, since {mismatch}")
         self.op, self.returned = op, returned
+        twins = {name: first for name, first in problem.twin_gradients().items() if first in wanted}
+        self.wanted = tuple(name for name in wanted if name not in twins)
+        """Those whose gradients are computed. A twin gets the very tensor of its first."""
         names, kept = list(problem.arguments), tuple(problem.backward_inputs())
         slots = {name: slot for slot, name in enumerate([*names, *results])}
         self.keep = _getter([slots[name] for name in kept])
@@ -58,7 +61,8 @@ class Outline:
             *(len(kept) + op.anchors + results.index(name) for name in floats),
         )
         self.pick = _getter(self.slots)
-        self.places = (-1, *(wanted.index(name) if name in wanted else -1 for name in names))
+        sources = {name: self.wanted.index(twins.get(name, name)) for name in wanted}
+        self.places = (-1, *(sources.get(name, -1) for name in names))
         """Each argument's gradient, or the None that follows the gradients."""
         self.place = itemgetter(*self.places)
         self.families: cache.Calls = []

@@ -103,7 +103,7 @@ def _forward_in_autograd(op: Op, tensors: Tensors, *arguments: Any) -> list[Tens
     slots = _slots(op, names, problem.outputs)
     results = [name if name in problem.outputs else "" for name in slots]
     outline = autograd.Outline(op, problem, wanted, results, len(results))
-    backward = BackwardRequest(request, operands, wanted)
+    backward = BackwardRequest(request, operands, outline.wanted)
     differentiable = autograd.Differentiable(outline, below_autograd, backward, tensors)
     outputs = autograd.apply(differentiable, *tensors)
     return [outputs] if outline.is_simple else list(outputs[: len(results)])
@@ -124,10 +124,12 @@ def _fake_backward(op: Op, tensors: Tensors, *arguments: Any) -> list[Tensor]:
     return [launch.empty(layout, tensors[0]) for layout in layouts.values()]
 
 
-def _define(name: str, real: Callable[..., Any], fake: Callable[..., Any]) -> Any:
+def define(
+    name: str, real: Callable[..., Any], fake: Callable[..., Any], signature: str = schema.SCHEMA
+) -> Any:
     # The kernels take any strides, but the results' follow from them and are traced too.
     tags = (torch.Tag.pt2_compliant_tag, torch.Tag.needs_exact_strides)
-    _library.define(name + schema.SCHEMA, tags=tags)  # type: ignore[no-untyped-call]
+    _library.define(name + signature, tags=tags)  # type: ignore[no-untyped-call]
     _library.impl(name, real, "CompositeExplicitAutograd")  # type: ignore[no-untyped-call]
     torch.library.register_fake(f"miopy::{name}", fake, lib=_library)
     return getattr(torch.ops.miopy, name).default
@@ -142,6 +144,6 @@ def register(op: Op, name: str) -> None:
         _taken.add(name)
     op.sources = schema.sources_digest(op.operator)
     forward, backward = f"{name}_forward", f"{name}_backward"
-    op.forward_operator = _define(forward, partial(_forward, op), partial(_fake_forward, op))
-    op.backward_operator = _define(backward, partial(_backward, op), partial(_fake_backward, op))
+    op.forward_operator = define(forward, partial(_forward, op), partial(_fake_forward, op))
+    op.backward_operator = define(backward, partial(_backward, op), partial(_fake_backward, op))
     _library.impl(forward, partial(_forward_in_autograd, op), "Autograd")  # type: ignore[no-untyped-call]

@@ -1,7 +1,6 @@
 """The base of the drop-ins, with a method for each kind of quirk that PyTorch has."""
 
 import inspect
-import pkgutil
 import types
 import typing
 from collections.abc import Callable, Mapping, Sequence
@@ -10,14 +9,15 @@ from typing import Any, ClassVar
 
 import torch
 from torch import SymFloat, SymInt, Tensor
+from torch.overrides import has_torch_function
 
 from miopy import settings
 from miopy.arrays.torch_private import has_kernel
 from miopy.problems import Operator, TensorDescriptor
-from miopy.torch import custom_ops, dispatch, functions
+from miopy.torch import custom_ops, dispatch, functions, modes
 from miopy.torch.fallback import OpWithFallback
-from miopy.torch.op import BackwardRequest, Names, Options, Tensors, Values, Warn
-from miopy.torch.proxies import proxy
+from miopy.torch.op import Names, Options, Tensors, Values, Warn
+from miopy.torch.proxies import FunctionProxy, in_place_of
 
 DROP_INS: dict[str, "DropIn"] = {}
 """By the function's name."""
@@ -58,7 +58,7 @@ class DropIn(OpWithFallback):
             DROP_INS[cls.operator.op] = cls(cls.operator)
 
     def __init__(self, operator: type[Operator]) -> None:
-        super().__init__(operator)
+        super().__init__(operator, inspect.unwrap(getattr(torch.nn.functional, operator.op)))
         self._types = [_types_of(self.signature.parameters[n].annotation) for n in self.options]
         if self.autocast_name:
             keys = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
@@ -70,9 +70,7 @@ class DropIn(OpWithFallback):
 
     def stand_in(self, run: Callable[..., Any], module: str) -> Callable[..., Tensor]:
         """A function for `module` that is equal to PyTorch's, as a subclass's tables need."""
-        pickled = pkgutil.resolve_name, (f"{module}:{self.name}",)
-        made = functions.define(self, run, module)
-        return proxy(made, self.original, pickled, lambda: self.original)
+        return in_place_of(self.original, functions.define(self, run, module), module)
 
     def call_signature(self) -> inspect.Signature:
         return inspect.signature(type(self).function)
@@ -100,19 +98,9 @@ class DropIn(OpWithFallback):
         """PyTorch's warnings, in its words, since users' filters match on them."""
         return []
 
-    def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
-        """By default from PyTorch's forward, for which the backward must keep the operands."""
-        (options, _, _), _, wanted = request
-        again, upstream = torch.is_grad_enabled(), tensors["grad_output"]
-        operands = self.for_pytorch({n: tensors[n] for n in self.operands if n in tensors})
-        with torch.enable_grad():
-            output = self.quiet_original(operands, dict(options))
-        inputs = [tensors[name] for name in wanted]
-        return torch.autograd.grad(output, inputs, upstream, create_graph=again)
-
     def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
-        """PyTorch's result, without the warnings that the forward has given."""
-        return self.original(**operands, **self.parameters(options))
+        result: Tensor = self.original(**operands, **self.parameters(options))
+        return result
 
     # What follows from those.
 
@@ -132,6 +120,15 @@ class DropIn(OpWithFallback):
                 return f"this {name}"
         named = dict(zip(names, tensors, strict=True))
         return self.unserved(named, dict(zip(self.options, values, strict=True)))
+
+    def announce(self, names: Names, tensors: Tensors, values: Values) -> Any:
+        with modes.resuming(self.original, self.ours):
+            return self.call_original(names, tensors, values)
+
+    def is_counted_elsewhere(self, tensors: Tensors) -> bool:
+        """Under a patch a `__torch_function__` calls us once more, and that call is counted."""
+        current = getattr(torch.nn.functional, self.name)
+        return has_torch_function(tensors) and isinstance(current, FunctionProxy)
 
     def warnings(self, tensors: Tensors, values: Values, declared: str | None) -> list[Warn]:
         options = dict(zip(self.options, values, strict=True))

@@ -1,6 +1,5 @@
 """When a call goes to PyTorch's own function, and how. docs/pytorch.md lists the same reasons."""
 
-import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -8,17 +7,15 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 from torch.compiler import is_dynamo_compiling
-from torch.overrides import has_torch_function
 
 from miopy import settings
 from miopy.arrays.torch_private import constant_in_graphs, is_making_graph
 from miopy.problems import Operator
 from miopy.problems.tensor import MAX_RANK
 from miopy.torch import kinds, modes, reporting
-from miopy.torch.op import BackwardRequest, Names, Op, Tensors, Values
-from miopy.torch.proxies import FunctionProxy
+from miopy.torch.op import BackwardRequest, Names, Op, Options, Tensors, Values
 
-_EXPORT = "an export"
+EXPORT = "an export"
 _TARGETS = (*kinds.FLOATS, torch.int8, torch.uint8, torch.int32, torch.int64)
 
 
@@ -38,51 +35,77 @@ def obstacle_in_place(tensors: Sequence[Tensor]) -> str | None:
     return None if device.type == "cuda" else f"{device.type} tensors"
 
 
+def obstacle_in_kind(tensors: Sequence[Any]) -> str | None:
+    if _is_exporting() or (not is_dynamo_compiling() and is_making_graph()):
+        return EXPORT
+    if kinds.is_jit_tracing():
+        return EXPORT if torch.onnx.is_in_onnx_export() else "torch.jit.trace"
+    if is_dynamo_compiling() and modes.has_observers():
+        return "a TorchFunctionMode in torch.compile"
+    for tensor in tensors:
+        if type(tensor) not in kinds.PLAIN and type(tensor) not in kinds.TRACING:
+            return f"operands of type {type(tensor).__name__}"
+    return kinds.obstacle(tensors)
+
+
+def obstacle_in_operands(names: Names, tensors: Tensors, differentiable: Names) -> str | None:
+    if reason := obstacle_in_place(tensors):
+        return reason
+    for name, tensor in zip(names, tensors, strict=True):
+        if tensor.dtype not in (_TARGETS if name == "target" else kinds.FLOATS):
+            return f"{name} of {tensor.dtype}"
+        if tensor.dim() > MAX_RANK:
+            return f"more than {MAX_RANK} dims"
+        if tensor.requires_grad and torch.is_grad_enabled() and name not in differentiable:
+            return f"the gradient of {name}"
+    return None
+
+
 class OpWithFallback(Op):
-    """One whose `op` names a function of `torch.nn.functional`, its `original`."""
+    """One that PyTorch can compute too, by the function `original`."""
 
-    def __init__(self, operator: type[Operator]) -> None:
+    def __init__(self, operator: type[Operator], original: Callable[..., Any]) -> None:
+        self.original = original
         super().__init__(operator)
-        self.original: Callable[..., Tensor] = inspect.unwrap(self._in_pytorch())
-
-    def _in_pytorch(self) -> Any:
-        return getattr(torch.nn.functional, self.name)
 
     def for_pytorch(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         """The operands without the dtypes that only miopy takes."""
         return tensors
 
+    def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Any:
+        """PyTorch's result, without the warnings that the forward has given."""
+        return self.original(**operands, **options)
+
     def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
         """The wanted gradients by PyTorch's operators, which autograd can differentiate again.
 
         `tensors` are the backward's inputs, floats in float32. Autograd itself gives each gradient
-        its operand's dtype, and sums it back to its shape.
+        its operand's dtype, and sums it back to its shape. By default they come from PyTorch's
+        forward, with zeros for any operand that the backward does not keep.
         """
-        raise NotImplementedError
+        (options, _, _), layouts, wanted = request
+        again, device = torch.is_grad_enabled(), next(iter(tensors.values())).device
+        with torch.enable_grad():
+            zero = torch.zeros((), dtype=torch.float32, device=device, requires_grad=True)
+            operands = {n: tensors[n] if n in tensors else zero.expand(at[0]) for n, at in layouts}
+            result = self.quiet_original(self.for_pytorch(operands), dict(options))
+        results = dict(
+            zip(self.outputs, result if len(self.outputs) > 1 else [result], strict=True)
+        )
+        used = [name for name in results if f"grad_{name}" in tensors]
+        return torch.autograd.grad(
+            [results[name] for name in used],
+            [operands[name] for name in wanted],
+            [tensors[f"grad_{name}"] for name in used],
+            create_graph=again,
+            allow_unused=True,
+        )
 
     def obstacle_in_kind(self, tensors: Sequence[Any]) -> str | None:
-        if _is_exporting() or (not is_dynamo_compiling() and is_making_graph()):
-            return _EXPORT
-        if kinds.is_jit_tracing():
-            return _EXPORT if torch.onnx.is_in_onnx_export() else "torch.jit.trace"
-        if is_dynamo_compiling() and modes.has_observers():
-            return "a TorchFunctionMode in torch.compile"
-        for tensor in tensors:
-            if type(tensor) not in kinds.PLAIN and type(tensor) not in kinds.TRACING:
-                return f"operands of type {type(tensor).__name__}"
-        return kinds.obstacle(tensors)
+        return obstacle_in_kind(tensors)
 
     def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
-        if reason := obstacle_in_place(tensors):
-            return reason
-        for name, tensor in zip(names, tensors, strict=True):
-            if tensor.dtype not in (_TARGETS if name == "target" else kinds.FLOATS):
-                return f"{name} of {tensor.dtype}"
-            if tensor.dim() > MAX_RANK:
-                return f"more than {MAX_RANK} dims"
-            if tensor.requires_grad and torch.is_grad_enabled() and name not in self.differentiable:
-                return f"the gradient of {name}"
-        return None
+        return obstacle_in_operands(names, tensors, self.differentiable)
 
     def rejected(self, error: ValidationError) -> str:
         return f"what miopy refuses ({error.errors()[0]['msg']})"
@@ -92,22 +115,17 @@ class OpWithFallback(Op):
         args, kwargs = self.arguments(names, tensors, values)
         return self.original(*args, **kwargs)
 
-    def announce(self, names: Names, tensors: Tensors, values: Values) -> Any:
-        with modes.resuming(self.original, self.ours):
-            return self.call_original(names, tensors, values)
-
     def fall_back(self, reason: str, names: Names, tensors: Tensors, values: Values) -> Any:
-        if reason == _EXPORT:
+        if reason == EXPORT:
             tensors = tuple(self.for_pytorch(dict(zip(names, tensors, strict=True))).values())
         # First, so that a mistake gets the very error that callers of PyTorch catch.
         result = self.call_original(names, tensors, values)
-        if is_dynamo_compiling() or not self._has_come_again(tensors):
-            reporting.admit_fallback(self.name, reason, reason == _EXPORT)
+        if is_dynamo_compiling() or not self.is_counted_elsewhere(tensors):
+            reporting.admit_fallback(self.name, reason, reason == EXPORT)
         return result
 
-    def _has_come_again(self, tensors: Tensors) -> bool:
-        """Under a patch a `__torch_function__` calls us once more, and that call is counted."""
-        return has_torch_function(tensors) and isinstance(self._in_pytorch(), FunctionProxy)
+    def is_counted_elsewhere(self, tensors: Tensors) -> bool:
+        return False
 
     def fallback(self, reason: str, names: Names, values: Values) -> Callable[..., Any]:
         def again(*tensors: Tensor) -> Any:

@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.linear_loss import linear_cross_entropy
 
 if TYPE_CHECKING:
-    from torch.nn.functional import *  # noqa: F403
+    from torch.nn.functional import *  # type: ignore[assignment]  # noqa: F403
 else:
     globals().update({name: op.ours for name, op in DROP_INS.items()})
-    __all__ = sorted(DROP_INS)
+    __all__ = sorted([*DROP_INS, linear_cross_entropy.__name__])
 
 
 def __getattr__(name: str) -> Any:

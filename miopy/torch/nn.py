@@ -28,8 +28,10 @@ def _subclass(module: type[torch.nn.Module]) -> type[torch.nn.Module]:
 if TYPE_CHECKING:
     from torch.nn import *  # type: ignore[no-redef]  # noqa: F403
 else:
-    globals().update({op.module.__name__: _subclass(op.module) for op in DROP_INS.values()})
-    __all__ = sorted(op.module.__name__ for op in DROP_INS.values())
+    _modules = [op.module for op in DROP_INS.values()]
+    _modules += filter(None, [getattr(torch.nn, "LinearCrossEntropyLoss", None)])  # from 2.13 on
+    globals().update({module.__name__: _subclass(module) for module in _modules})
+    __all__ = sorted(module.__name__ for module in _modules)
 
 
 def __getattr__(name: str) -> Any:

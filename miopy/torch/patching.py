@@ -14,7 +14,10 @@ from miopy.arrays.torch_private import whole_or_eager
 from miopy.torch import checkpoints, dispatch
 from miopy.torch.drop_in import DropIn
 from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.linear_loss import function as linear_loss
+from miopy.torch.linear_loss.chunks import NAME
 from miopy.torch.op import Names, Tensors, Values
+from miopy.torch.proxies import in_place_of
 
 F = torch.nn.functional
 
@@ -87,7 +90,16 @@ def _run(op: DropIn, names: Names, tensors: Tensors, values: Values) -> Any:
     return op.call_original(names, tensors, values)
 
 
+def _linear_loss(*args: Any, **kwargs: Any) -> Any:
+    return (linear_loss.linear_cross_entropy if _open_here() else _ORIGINALS[NAME])(*args, **kwargs)
+
+
+_ORIGINALS = {name: op.original for name, op in DROP_INS.items()}
 _REPLACEMENTS = {name: op.stand_in(_run, F.__name__) for name, op in DROP_INS.items()}
+if linear_loss.original:
+    _ORIGINALS[NAME] = linear_loss.original
+    _linear_loss.__name__ = _linear_loss.__qualname__ = NAME
+    _REPLACEMENTS[NAME] = in_place_of(linear_loss.original, _linear_loss, F.__name__)
 
 
 class _ShadowName(str):
@@ -117,16 +129,16 @@ def _install() -> None:
     vars(shadow).update(vars(F))
     sys.modules[shadow_name] = shadow
     _installed.callback(sys.modules.pop, shadow_name, None)
-    for name, op in DROP_INS.items():
+    for name, original in _ORIGINALS.items():
         current: Callable[..., Any] = getattr(F, name)
-        if current == op.original and getattr(op.original, "__globals__", None) is vars(F):
-            _replace(F, name, _REPLACEMENTS[name], op.original)
+        if current == original and getattr(original, "__globals__", None) is vars(F):
+            _replace(F, name, _REPLACEMENTS[name], original)
         else:
             settings.configure_logging()
             settings.logger.info("patch() leaves %s as it is: another library has wrapped it", name)
-        if op.original.__module__ == F.__name__:
-            setattr(shadow, name, op.original)
-            op.original.__module__ = shadow_name
-            _installed.callback(setattr, op.original, "__module__", F.__name__)
+        if original.__module__ == F.__name__:
+            setattr(shadow, name, original)
+            original.__module__ = shadow_name
+            _installed.callback(setattr, original, "__module__", F.__name__)
     for owner, name, hook in checkpoints.hooks(_open_here, _recomputing):
         _replace(owner, name, hook, vars(owner)[name])

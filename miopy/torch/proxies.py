@@ -1,5 +1,6 @@
 """Functions that can stand in for PyTorch's wherever those are compared, stored or compiled."""
 
+import pkgutil
 import types
 from collections.abc import Callable
 from typing import Any
@@ -60,3 +61,9 @@ def proxy(
     described["_pickled"] = pickled
     made: Function = type("function", (FunctionProxy,), namespace | described)()
     return made
+
+
+def in_place_of(original: Function, function: Function, module: str) -> Function:
+    """A proxy for one of PyTorch's functions, which pickle looks for in `module`."""
+    pickled = pkgutil.resolve_name, (f"{module}:{function.__name__}",)
+    return proxy(function, original, pickled, lambda: original)

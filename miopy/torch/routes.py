@@ -25,7 +25,7 @@ def route_of(
         forward = launch.launcher(call, op.name)
         return partial(_as_declared, op.outputs, made, lambda *tensors: forward(tensors))
     outline, forward = _outline(op, call.binding, wanted), launch.launcher(call, op.name)
-    backward = BackwardRequest(request, tuple(call.layouts.items())[: len(like)], wanted)
+    backward = BackwardRequest(request, tuple(call.layouts.items())[: len(like)], outline.wanted)
     apply = partial(
         autograd.apply, autograd.Differentiable(outline, forward, backward, like, numbers)
     )

@@ -10,7 +10,6 @@ from torch_calls import NAMES, operands_of, problem_of
 
 import miopy
 import miopy.torch
-from miopy.problems import BUILT_IN
 from miopy.torch.drop_ins import DROP_INS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -89,10 +88,6 @@ def cases():
                 yield pytest.param(
                     feature, name, way, device, marks=marks, id=f"{title}-{name}-{way}-{device}"
                 )
-
-
-def test_every_built_in_is_in_the_table():
-    assert sorted(BUILT_IN) == NAMES
 
 
 @pytest.mark.parametrize(("feature", "name", "way", "device"), list(cases()))

@@ -11,7 +11,7 @@ from miopy.problems import BUILT_IN
 from miopy.torch import functional
 from miopy.torch.drop_ins import DROP_INS
 
-NAMES = functional.__all__
+NAMES = sorted(DROP_INS)
 THEIRS = {name: getattr(torch.nn.functional, name) for name in NAMES}
 OURS = {name: getattr(functional, name) for name in NAMES}
 LOSSES = [name for name in NAMES if "reduction" in DROP_INS[name].options]

@@ -1,6 +1,6 @@
 """`nll_loss` and `cross_entropy`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Any
 
 import torch
@@ -11,7 +11,7 @@ from miopy.problems import TensorDescriptor
 from miopy.problems.tensor import dense
 from miopy.torch.drop_ins.reductions import LossDropIn
 from miopy.torch.kinds import FLOATS
-from miopy.torch.op import BackwardRequest, Options, Tensors, Values
+from miopy.torch.op import Options, Tensors, Values
 
 
 class ClassLossDropIn(LossDropIn):
@@ -48,15 +48,6 @@ class NLLDropIn(ClassLossDropIn):
         reduce: bool | None = None,
         reduction: str = "mean",
     ) -> None: ...
-
-    def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
-        _, ((_, (shape, _, _)), *_), _ = request
-        with torch.enable_grad():  # it is linear, so any input serves
-            zero = torch.zeros(
-                (), dtype=torch.float32, device=tensors["target"].device, requires_grad=True
-            )
-            input = zero.expand(shape)
-        return super().gradients(request, tensors | {"input": input})
 
 
 class CrossEntropyDropIn(ClassLossDropIn):

@@ -1,0 +1,31 @@
+"""An operator that PyTorch lacks, with a composition of PyTorch's own to fall back on."""
+
+import inspect
+from collections.abc import Sequence
+
+from torch import Tensor
+
+from miopy.problems import Operator
+from miopy.torch import compositions, custom_ops, dispatch, functions
+from miopy.torch.fallback import OpWithFallback
+from miopy.torch.op import BackwardRequest, Names, Op, Tensors, Values
+
+
+class FusedOp(OpWithFallback):
+    """Its function has the signature of the composition that is named by its `op`."""
+
+    def __init__(self, operator: type[Operator]) -> None:
+        super().__init__(operator, getattr(compositions, operator.op))
+        custom_ops.register(self, self.name)
+        self.ours = functions.define(self, dispatch.run, "miopy.torch.fused")
+
+    def call_signature(self) -> inspect.Signature:
+        return inspect.signature(self.original)
+
+    def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
+        return super().obstacle(names, tensors, values) or Op.obstacle(self, names, tensors, values)
+
+    def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
+        """A residual sum stands for its first term, and zeros for the second."""
+        terms = {"input": tensors["sum"]} if "sum" in tensors else {}
+        return super().gradients(request, tensors | terms)

@@ -20,6 +20,8 @@ Their tables give neither margin ranking's margin nor the meaning of "transposed
 LAYERS = PUBLISHED.with_name("layers.csv")
 """Layers at the shapes of public networks. `passes` counts how often a step must move the first
 tensor's bytes. A row runs once miopy has an operator of its name."""
+WIDTHS = PUBLISHED.with_name("widths.csv")
+"""The same for a language model's layers, at the widths of more models."""
 CHANNELS_LAST = (0, 2, 3, 1)
 _SHOWN = ("dim", "reduction")
 
@@ -164,20 +166,32 @@ def step() -> list[Benchmark]:
     return [Benchmark("step", forward.backward(), with_forward=True) for forward in forwards]
 
 
-def layers() -> list[Benchmark]:
+def _layers(suite: str, file: Path) -> list[Benchmark]:
     orders = {"channels_last": CHANNELS_LAST, "heads_transposed": (0, 2, 1, 3)}
     cases = []
-    for row in csv.DictReader(LAYERS.read_text().splitlines()):
+    for row in csv.DictReader(file.read_text().splitlines()):
         if operator := BUILT_IN.get(row["op"]):
             dtype: Any = row["dtype"]
             first = dense(
                 tuple(map(int, row["shape"].split("x"))), dtype, orders.get(row["layout"])
             )
-            note = row["where"] + f", {row['layout']}" * (row["layout"] in orders)
+            note = row["where"] + f", {row['layout']}" * (row["layout"] != "contiguous")
             floor = int(row["passes"]) * first.size * first.itemsize
-            step = operator.training_case(first).backward()
-            cases.append(Benchmark("layers", step, note, with_forward=True, floor_bytes=floor))
+            forward = operator.training_case(first)
+            if row["layout"] == "halves":
+                forward = forward.model_copy(update={"up": None})
+            distinct = forward.arguments.keys() - forward.twin_gradients().keys()
+            step = forward.backward(wanted=[n for n in forward.differentiable if n in distinct])
+            cases.append(Benchmark(suite, step, note, with_forward=True, floor_bytes=floor))
     return cases
+
+
+def layers() -> list[Benchmark]:
+    return _layers("layers", LAYERS)
+
+
+def widths() -> list[Benchmark]:
+    return _layers("widths", WIDTHS)
 
 
 def scaling() -> list[Benchmark]:
@@ -212,5 +226,6 @@ SUITES: dict[str, Callable[[], list[Benchmark]]] = {
     "awkward": awkward,
     "step": step,
     "layers": layers,
+    "widths": widths,
     "scaling": scaling,
 }

@@ -58,6 +58,9 @@ class Clock:
     def ceiling_gb_s(self) -> float | None:
         return None
 
+    def release_memory(self) -> None:
+        pass
+
     def synchronize(self) -> None:
         pass
 
@@ -82,8 +85,7 @@ class GraphClock(Clock):
             return self._median_us(lambda: rotation.play(work)) / rotation.calls
         # During a capture the allocator cannot give back what earlier graphs left cached.
         if torch.cuda.memory_reserved() > self._properties.total_memory // 3:
-            torch.cuda.empty_cache()
-            time.sleep(_SETTLING_S)
+            self.release_memory()
         # torch.cuda.graph would empty the cache every time, which takes longer than most cases.
         graph = torch.cuda.CUDAGraph()
         graph.capture_begin(capture_error_mode="relaxed")
@@ -118,6 +120,10 @@ class GraphClock(Clock):
         source.neg()
         time_us = self.time_us(lambda _: source.neg(), Rotation(1, 8))
         return 2 * source.nbytes / time_us / 1e3
+
+    def release_memory(self) -> None:
+        torch.cuda.empty_cache()
+        time.sleep(_SETTLING_S)
 
     def synchronize(self) -> None:
         torch.cuda.synchronize(self.device)

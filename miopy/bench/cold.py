@@ -46,23 +46,27 @@ def _forget_caches(folder: str) -> None:
     """The compilers have caches of their own."""
     os.environ.pop("MIOPY_SYSTEM_CACHE", None)
     os.environ.update(MIOPY_CACHE_DIR=folder, CUDA_CACHE_DISABLE="1", AMD_COMGR_CACHE="0")
+    os.environ.update(
+        TRITON_CACHE_DIR=f"{folder}/triton", TORCHINDUCTOR_CACHE_DIR=f"{folder}/torch"
+    )
 
 
-def _in_new_process(measure: Callable[[str, str, int], Timing], op: str, handle: Handle) -> Timing:
+def in_new_process(measure: Callable[..., Timing], *arguments: object) -> Timing:
     spawn = multiprocessing.get_context("spawn")
     try:
         with (
             tempfile.TemporaryDirectory(prefix="miopy-") as folder,
             ProcessPoolExecutor(1, spawn, _forget_caches, (folder,)) as pool,
         ):
-            return pool.submit(measure, op, handle.backend, handle.device).result()
+            return pool.submit(measure, *arguments).result()
     except Exception as error:
         return Timing.failed(error)
 
 
 def cold_times(op: str, handle: Handle) -> dict[str, Timing]:
     """Both include loading the compiler. Neither includes making the device's context."""
+    where = handle.backend, handle.device
     return {
-        f"miopy first call on {handle.backend}": _in_new_process(_first_call, op, handle),
-        f"miopy hiprtc compile for {AMD_ARCH}": _in_new_process(_hiprtc_compile, op, handle),
+        f"miopy first call on {handle.backend}": in_new_process(_first_call, op, *where),
+        f"miopy hiprtc compile for {AMD_ARCH}": in_new_process(_hiprtc_compile, op, *where),
     }

@@ -67,7 +67,9 @@ def _time_forwards(problems: Sequence[Operator], given: TensorSet) -> Timing:
     calls = [_call_of(function, each, given) for each in problems]
     spans = list(map(_seconds, _warm_up(calls)))
     arrays = {name: calls[-1].keywords[name] for name in problems[-1].arguments}
-    verify(problems[-1], arrays, {"output": calls[-1]()})
+    result = calls[-1]()
+    results = result if isinstance(result, tuple) else (result,)
+    verify(problems[-1], arrays, dict(zip(problems[-1].declared_outputs, results, strict=True)))
     return Timing(time_us=1e6 * statistics.median(spans))
 
 

@@ -13,12 +13,14 @@ from miopy.bench.cases import Benchmark
 from miopy.bench.clock import TimedCall
 from miopy.bench.tensors import TensorSet
 from miopy.problems import Backward, Operator
+from miopy.problems.activations.gate import Gate
 from miopy.problems.activations.softmax import Softmax
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.declaration import own_parameter_names
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.names import is_built_in
-from miopy.problems.norms.rms_norm import RMSNorm
+from miopy.problems.norms.root_mean_square import RootMeanSquare, epsilon
+from miopy.torch import compositions
 
 Function = Callable[[TensorSet], Any]
 
@@ -42,8 +44,9 @@ def softmax_dim(operator: SoftmaxOperator) -> int:
 def peer_of(operator: type[Operator]) -> Callable[..., Any]:
     """A subclass is a new operator, so it does not inherit a `peer`."""
     if not vars(operator).get("peer"):
-        if is_built_in(operator) and hasattr(torch.nn.functional, operator.op):
-            return getattr(torch.nn.functional, operator.op)  # type: ignore[no-any-return]
+        for home in (torch.nn.functional, compositions) if is_built_in(operator) else ():
+            if hasattr(home, operator.op):
+                return getattr(home, operator.op)  # type: ignore[no-any-return]
         raise Unlike(f"{operator.op} names no peer")
     peer: Any = operator.peer
     try:
@@ -132,17 +135,25 @@ def liger(case: Benchmark, sets: list[TensorSet]) -> Job:
         if case.first.shape[last] > 2**16:
             raise Unlike("its softmax takes rows of at most 65,536")
         return Job(_through_autograd(lambda t: functional.liger_softmax(t["input"]), case, sets))
-    if isinstance(operator, CrossEntropyLoss) and last == 1 and case.with_forward:
+    if type(operator) is CrossEntropyLoss and last == 1 and case.with_forward:
         fields = {n: getattr(operator, n) for n in ("ignore_index", "reduction", "label_smoothing")}
         # It may write the gradient over the logits, and wait for the device as no graph can.
         own = [each | {"input": each["input"].clone()} for each in sets]
         work = _through_autograd(lambda t: functional.liger_cross_entropy(**t, **fields), case, own)
         return Job(work, captures=False)
-    if isinstance(operator, RMSNorm) and operator.weight and case.with_forward:
-        eps = operator.eps or torch.finfo(torch.float32).eps
+    if isinstance(operator, RootMeanSquare) and operator.weight and case.with_forward:
+        adds = "residual" in operator.arguments
+        function = functional.liger_fused_add_rms_norm if adds else functional.liger_rms_norm
+        offset = getattr(operator, "offset", 0.0)
 
         def norm(t: TensorSet) -> Any:  # in place, it would write over the upstream gradient
-            return functional.liger_rms_norm(t["input"], t["weight"], eps, in_place=False)
+            casting = "gemma" if offset else "llama"
+            return function(*t.values(), epsilon(operator.eps), offset, casting, in_place=False)
 
         return Job(_through_autograd(norm, case, sets))
-    raise Unlike("it has softmax along the last dim, and steps of RMSNorm and (N, C) cross-entropy")
+    if isinstance(operator, Gate) and operator.up and case.with_forward:
+        gated = getattr(functional, f"liger_{operator.op}")
+        # It writes the gradients over its inputs.
+        own = [each | {name: each[name].clone() for name in operator.arguments} for each in sets]
+        return Job(_through_autograd(lambda t: gated(*t.values()), case, own))
+    raise Unlike("it has softmax along the last dim, and steps of norms, gates and cross-entropy")

@@ -22,7 +22,10 @@ class Timing(BaseModel):
 
     time_us: PositiveFloat | None = None
     memory_bytes: int | None = None
-    """What a call takes beyond its inputs."""
+    """What a call takes beyond its inputs; for a model's step, all that is held at the peak."""
+    first_us: float | None = None
+    loss: float | None = None
+    """Of a model: the time of its first step, and the loss of its last."""
     differs: bool = False
     """Whether a peer's result was far from miopy's verified one."""
     skipped: str | None = None
@@ -79,6 +82,8 @@ class Run(BaseModel):
     """The same through `miopy.functional`, by what is new in each call."""
     cold: ByWay = {}
     """The wall time with an empty kernel cache, by operator and then by what was timed."""
+    models: ByWay = {}
+    """The wall time of a training step, by model and then by library."""
 
     @property
     def peers(self) -> list[str]:
@@ -89,6 +94,7 @@ class Run(BaseModel):
         """Every timing, after what was run and who ran it."""
         groups = [(case.label, case.times) for case in self.cases]
         groups += [*self.host.items(), *self.new_shapes.items(), *self.cold.items()]
+        groups += self.models.items()
         return [(what, who, timing) for what, times in groups for who, timing in times.items()]
 
     @property
@@ -131,5 +137,6 @@ def load(paths: Sequence[Path]) -> Run:
         merged.host |= run.host
         merged.new_shapes |= run.new_shapes
         merged.cold |= run.cold
+        merged.models |= run.models
         merged.ceiling_gb_s = run.ceiling_gb_s or merged.ceiling_gb_s
     return merged

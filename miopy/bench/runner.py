@@ -16,6 +16,7 @@ from rich.progress import Progress
 from miopy.bench import chains
 from miopy.bench.cases import Benchmark
 from miopy.bench.cold import cold_times
+from miopy.bench.models import MODELS
 from miopy.bench.result_file import ResultFile
 from miopy.bench.results import OURS, ByWay, Measured, Run, Timing
 from miopy.bench.traffic import fewest_bytes
@@ -27,7 +28,15 @@ if TYPE_CHECKING:
 
 EMULATOR_ELEMENTS = 2**21
 _NO_TORCH = "there is no PyTorch for this device"
-_PACKAGES = ("torch", "triton", "liger-kernel", "cuda-bindings", "hip-python", "numpy")
+_PACKAGES = (
+    "torch",
+    "triton",
+    "liger-kernel",
+    "transformers",
+    "cuda-bindings",
+    "hip-python",
+    "numpy",
+)
 _DRIVERS = (Path("/proc/driver/nvidia/version"), Path("/sys/module/amdgpu/version"))
 
 
@@ -89,8 +98,9 @@ class Runner:
         host: Sequence[str],
         cold: Sequence[str],
         new_shapes: Sequence[str] = (),
+        models: Sequence[str] = (),
     ) -> Run:
-        """The last three name the operators for those suites."""
+        """The last four name the operators, or the models, for those suites."""
         device = self.handle.properties
         run = Run(
             version=1,
@@ -111,7 +121,22 @@ class Runner:
             for op in self.progress.track(cold, description="cold calls"):
                 run.cold[op] = cold_times(op, self.handle)
                 self._save(run)
+        if models:
+            for name in self.progress.track(models, description="training steps"):
+                run.models[name] = self._time_model(name)
+                self._save(run)
         return run
+
+    def _time_model(self, name: str) -> dict[str, Timing]:
+        if self.handle.backend == "cpu":
+            return {OURS: Timing(skipped="the emulator is given no whole model")}
+        with _clock_for(self.handle) as clock:
+            if clock is None:
+                return {OURS: Timing(skipped=_NO_TORCH)}
+            clock.release_memory()
+        from miopy.bench.training import step_times
+
+        return step_times(MODELS[name], list(self.peers), self.handle)
 
     def _save(self, run: Run) -> None:
         if self.file:

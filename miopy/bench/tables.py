@@ -95,7 +95,7 @@ def _overall(suites: dict[str, list[Measured]], peers: list[str]) -> Table:
         "cross-entropy, forward and backward": [c for c in fused if c.direction != "step"],
         "cross-entropy step": [case for case in fused if case.direction == "step"],
         "hinge step": suites.get("step", []),
-        **{suite: suites.get(suite, []) for suite in ("awkward", "layers", "workload")},
+        **{suite: suites.get(suite, []) for suite in ("awkward", "layers", "widths", "workload")},
     }
     distinct = {n: c for n, c in groups.items() if n == "published" or c != published}
     return _summary("Overall", distinct, peers)
@@ -198,6 +198,26 @@ def _new_shapes(run: Run) -> Table:
     return Table(title, ["", *columns], [row for row in rows if any(row[1:])])
 
 
+def _models(run: Run) -> Table:
+    rows = [
+        [
+            name,
+            library,
+            _cell(timing.time_us / 1e3, "{:.1f}"),
+            _cell(ours and timing.time_us / ours, _TIMES),
+            _cell(timing.memory_bytes and timing.memory_bytes / 2**30, "{:.1f}"),
+            _cell(timing.first_us and timing.first_us / 1e6, "{:.1f}"),
+            _cell(timing.loss, "{:.3f}"),
+        ]
+        for name, times in run.models.items()
+        for ours in [times[OURS].time_us if OURS in times else None]
+        for library, timing in times.items()
+        if timing.time_us
+    ]
+    header = ["model", "library", "ms", "over miopy's", "peak GiB", "first step, s", "last loss"]
+    return Table("Training steps", header, rows)
+
+
 def _problems(run: Run) -> Iterator[Table]:
     timings = run.timings()
     skipped = Counter((who, t.skipped) for _, who, t in timings if t.skipped)
@@ -234,4 +254,5 @@ def of_run(run: Run, verbose: bool = False) -> list[Table]:
     every.append(_by_way("Host time a call in us (over the row above)", run.host, 1))
     every += [_new_shapes(run), _new_steps(run)]
     every.append(_by_way("With an empty kernel cache, in seconds", run.cold, 1e6))
+    every.append(_models(run))
     return [table for table in (*every, *_problems(run)) if table.rows]

@@ -1,7 +1,7 @@
 """`miopy bench`."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import nullcontext
 from importlib import util
 from pathlib import Path
@@ -14,6 +14,7 @@ from rich.progress import MofNCompleteColumn, Progress, TimeElapsedColumn
 from miopy import dtypes
 from miopy.bench import cases, results, tables
 from miopy.bench.cases import Benchmark
+from miopy.bench.models import MODELS
 from miopy.bench.result_file import ResultFile
 from miopy.bench.runner import Runner
 from miopy.cli import workload
@@ -26,7 +27,7 @@ from miopy.runtime import files
 from miopy.runtime.handle import Handle
 from miopy.solvers import registry
 
-_SUITES = (*cases.SUITES, "host", "new-shapes", "cold")
+_SUITES = (*cases.SUITES, "host", "new-shapes", "cold", "models")
 _PEERS = ("eager", "compile", "liger", "cudnn")
 _DIRECTIONS = ("forward", "backward", "step")
 _MAX_JOBS = 16
@@ -115,10 +116,17 @@ def bench(
             expect_replaceable(option, path, others)
             others.append((f"that of {option}", path))
 
+    def matches(label: str) -> bool:
+        return not match or any(text.lower() in label.lower() for text in match)
+
     def wanted(case: Benchmark | results.Measured) -> bool:
         filters = ((ops, case.op), (directions, case.direction), (kinds, case.dtype))
-        matches = not match or any(text.lower() in case.label.lower() for text in match)
-        return matches and all(not allowed or value in allowed for allowed, value in filters)
+        return matches(case.label) and all(
+            not allowed or value in allowed for allowed, value in filters
+        )
+
+    def models_among(names: Iterable[str]) -> list[str]:
+        return [name for name in names if matches(name) and not (ops or directions or kinds)]
 
     if load:
         run = results.load(load)
@@ -133,6 +141,8 @@ def bench(
                 ("cold", run.cold),
             )
         )
+        shown = models_among(run.models) if not suites or "models" in suites else []
+        run.models = {name: run.models[name] for name in shown}
     else:
         suites = suites or ([] if file else ["published"])
         chosen = _workload(file) if file else []
@@ -141,7 +151,8 @@ def bench(
         small = [name for name in cases.SMALL_OPS if not ops or name in ops]
         host, cold = (small if name in suites else [] for name in ("host", "cold"))
         fresh = [name for name in BUILT_IN if not ops or name in ops] * ("new-shapes" in suites)
-        if not (chosen or host or cold or fresh):
+        models = models_among(MODELS) if "models" in suites else []
+        if not (chosen or host or cold or fresh or models):
             raise MiopyError("no case is left to run: loosen --op, --direction, --dtype or --match")
         handle = Handle(backend, device)
         # Compiling a peer for the CPU takes long, and says nothing about a GPU.
@@ -153,7 +164,8 @@ def bench(
             Progress(*columns, console=Console(stderr=True), auto_refresh=False) as progress,
         ):
             named = [peer for peer in rivals if peer != "none"]
-            run = Runner(handle, named, progress, tuned, jobs, saved).run(chosen, host, cold, fresh)
+            runner = Runner(handle, named, progress, tuned, jobs, saved)
+            run = runner.run(chosen, host, cold, fresh, models)
     _show(run, verbose, markdown)
     if plot:
         from miopy.bench.chart import draw

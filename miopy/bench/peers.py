@@ -87,7 +87,9 @@ def _through_autograd(function: Function, case: Benchmark, sets: list[TensorSet]
 
     if not isinstance(case.problem, Backward):
         return lambda index: tuple(forward(index).values())
-    wanted = [name.removeprefix("grad_") for name in case.problem.outputs]
+    if operator.backward_remakes():
+        raise Unlike("its backward gives gradients alone")
+    wanted = case.problem.wanted
     floats = [name.removeprefix("grad_") for name in case.problem.upstream]
     for each in operands:
         each.update({name: each[name].detach().requires_grad_() for name in wanted})

@@ -86,6 +86,11 @@ class Backward(Problem):
         }
 
     @property
+    def wanted(self) -> list[str]:
+        """The operands whose gradients it computes."""
+        return [name for name in self.forward.arguments if f"grad_{name}" in self._outputs]
+
+    @property
     def inputs(self) -> Operands:
         updated = self.outputs if self.forward.updates_result else {}
         return self.forward.backward_inputs() | self.upstream | updated
@@ -101,10 +106,12 @@ class Backward(Problem):
             f"grad_{name}": described[f"grad_{name}"] or dense_like(operand)
             for name, operand in self.forward.arguments.items()
             if f"grad_{name}" in described
-        }
+        } | self.forward.backward_remakes()
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         answers = self.forward.reference_backward(arrays)
+        if self.forward.backward_remakes():
+            answers |= self.forward.reference(arrays)
         return {name: answers[name] for name in self.outputs}
 
     def may_alias(self, output: str, input: str) -> bool:

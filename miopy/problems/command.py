@@ -124,8 +124,7 @@ def command_line(problem: Problem) -> str:
         args += _describe(flags[name], getattr(operator, name))
     args += _parameters(operator)
     if isinstance(problem, Backward):
-        wanted = ",".join(name.removeprefix("grad_") for name in problem.outputs)
-        args += ["--direction", "backward", "--wanted", wanted]
+        args += ["--direction", "backward", "--wanted", ",".join(problem.wanted)]
         args += _describe(flags["grad_output"], problem.grad_output, operator.result)
         for name, described in problem.gradients:
             args += _describe(flags[name], described)

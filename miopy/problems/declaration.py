@@ -106,6 +106,10 @@ class Operator(Problem):
         updated = self.updated_operands()
         return {n: t for n, t in self.arguments.items() if n not in updated} | self._saved
 
+    def backward_remakes(self) -> Operands:
+        """The outputs that the backward writes again, so that nobody has to keep them."""
+        return {}
+
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         """The exact gradient of each differentiable operand, named "grad_" and the operand."""
         raise NotImplementedError(f"{self.op} has no backward")

@@ -142,7 +142,11 @@ class RotaryPairs(Solver):
     def configs(self, problem: Problem, device: Device) -> Iterable[Config]:
         heads = _heads(problem)
         space = itertools.product((128, 256), (1, 2, 4), (512, 768) if heads.sums else (0,))
-        guess = _config(heads, 128, 2 if heads.shared.size > 1 else 1)
+        # A normed backward holds two tensors and its sums, and has no registers for a second head.
+        items = 2 if not heads.norm else 1 if heads.backward else 4
+        while items > max(heads.shared.size, 1):
+            items //= 2
+        guess = _config(heads, 128, items)
         return guess_first(guess, lambda: (_config(heads, *each) for each in space))
 
     def plan(self, problem: Problem, device: Device, config: Config) -> Plan:

@@ -34,7 +34,9 @@ def posed(
             changed = {n: results(t) for n, t in forward.declared_outputs.items() if results}
             return forward.model_copy(update=changed) if changed else forward
         usual = forward.backward(upstream(forward.result) if upstream else None, wanted)
-        described = {name: results(t) for name, t in usual.outputs.items() if results}
+        described = {
+            f"grad_{n}": results(usual.outputs[f"grad_{n}"]) for n in usual.wanted if results
+        }
         return forward.backward(usual.grad_output, wanted, **described)
     except ValueError:
         return None

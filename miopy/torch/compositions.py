@@ -18,8 +18,6 @@ def _wide(x: Tensor) -> Tensor:
 
 def _normed(x: Tensor, weight: Tensor | None, eps: float | None, offset: float) -> Tensor:
     eps = FLOAT32_EPSILON if eps is None else eps
-    if weight is not None and weight.dtype == x.dtype and not offset:
-        return torch.rms_norm(x, weight.shape, weight, eps)
     x, dims = _wide(x), tuple(range(-1 if weight is None else -weight.dim(), 0))
     normed = x * torch.rsqrt(x.square().mean(dims, keepdim=True) + eps)
     return normed if weight is None else normed * (_wide(weight) + offset)
@@ -79,6 +77,10 @@ def rms_norm_rope(
     interleaved: bool = False,
 ) -> Tensor:
     return rope(offset_rms_norm(input, weight, eps, offset), cos, sin, interleaved)
+
+
+def scaled_cast(input: Tensor, factor: Tensor, output_dtype: torch.dtype | None = None) -> Tensor:
+    return input * factor if output_dtype is None else (input * factor).to(output_dtype)
 
 
 def capped_logits(logits: Tensor, softcap: float | None) -> Tensor:

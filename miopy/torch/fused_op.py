@@ -1,14 +1,18 @@
 """An operator that PyTorch lacks, with a composition of PyTorch's own to fall back on."""
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from torch import Tensor
 
+from miopy.execution import cache
 from miopy.problems import Operator
-from miopy.torch import compositions, custom_ops, dispatch, functions
+from miopy.torch import compositions, custom_ops, dispatch, functions, launch, shapes
 from miopy.torch.fallback import OpWithFallback
-from miopy.torch.op import BackwardRequest, Names, Op, Tensors, Values
+from miopy.torch.op import BackwardRequest, Names, Op, Options, Request, Tensors, Values
+
+FUSED: dict[str, "FusedOp"] = {}
+"""By `op`."""
 
 
 class FusedOp(OpWithFallback):
@@ -16,6 +20,7 @@ class FusedOp(OpWithFallback):
 
     def __init__(self, operator: type[Operator]) -> None:
         super().__init__(operator, getattr(compositions, operator.op))
+        FUSED[self.name] = self
         custom_ops.register(self, self.name)
         self.ours = functions.define(self, dispatch.run, "miopy.torch.fused")
 
@@ -24,6 +29,20 @@ class FusedOp(OpWithFallback):
 
     def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
         return super().obstacle(names, tensors, values) or Op.obstacle(self, names, tensors, values)
+
+    def launch_backward(
+        self,
+        operands: Mapping[str, Tensor],
+        options: Options,
+        wanted: Names,
+        inputs: Mapping[str, Tensor],
+    ) -> list[Tensor]:
+        """The backward's outputs from its `inputs`, for a forward that took another way."""
+        forward = Request(tuple(options.items()), False, True)
+        layouts = shapes.operands_of(tuple(operands), [*operands.values()])
+        request = BackwardRequest(forward, layouts, wanted)
+        known = cache.calls(self, request)
+        return launch.backward(self, request, tuple(inputs), [*inputs.values()], known, [])
 
     def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
         """A residual sum stands for its first term, and zeros for the second."""

@@ -4,7 +4,8 @@ import json
 
 import pytest
 
-from miopy.bench import comparison, results
+from miopy.bench import comparison, results, training
+from miopy.bench.models import MODELS, Model
 from miopy.bench.results import Measured, Run, Timing
 from miopy.cli import main
 from miopy.errors import VerificationError
@@ -132,3 +133,25 @@ def test_host_and_cold_times(bench, tmp_path, monkeypatch):
     assert [bool(timing.time_us) for timing in run.host["softmax"].values()] == [True] * 7
     # A cached kernel would load in a few milliseconds.
     assert run.cold["softmax"]["miopy first call on cpu"].time_us > 50_000
+
+
+def test_stored_training_steps_are_shown_and_filtered(bench, tmp_path):
+    ours = Timing(time_us=2e5, memory_bytes=3 * 2**30, first_us=4e6, loss=1.5)
+    models = {name: {"miopy": ours, "liger": Timing(time_us=2.5e5)} for name in MODELS}
+    run = Run(version=1, device="A card", backend="cuda", models=models)
+    (tmp_path / "a.json").write_text(run.model_dump_json())
+    out = bench("--load", "a.json", "--markdown", "--match", "llama")[1]
+    assert "| Llama 3.2 1B | miopy | 200.0 | 1.00x | 3.0 | 4.0 | 1.500 |" in out
+    assert "| Llama 3.2 1B | liger | 250.0 | 1.25x |" in out and "Qwen" not in out
+    code, out, _ = bench("--suite", "models", "--backend", "cpu")
+    assert code == 1 and "the emulator is given no whole model" in out
+
+
+@pytest.mark.full
+def test_a_training_step_is_timed_in_a_process_of_its_own(cpu):
+    pytest.importorskip("transformers")
+    small = {"vocab_size": 99, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
+    model = Model("llama", {**MODELS["Llama 3.2 1B"].config, **small}, rows=1, tokens=8)
+    ours, eager = training.step_times(model, ["eager", "cudnn"], cpu).values()
+    assert ours.first_us > 3 * ours.time_us > 0  # it compiles
+    assert ours.loss == pytest.approx(eager.loss, rel=0.01)

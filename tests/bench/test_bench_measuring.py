@@ -14,8 +14,11 @@ from miopy.bench.cases import Benchmark
 from miopy.bench.clock import Clock
 from miopy.bench.verification import Wide, verify
 from miopy.problems import BUILT_IN
+from miopy.problems.activations.gate import Gate
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.norms.norm import Norm
+from miopy.problems.positions.rotary import Rotary
 from miopy.tuning import samples
 
 CPU = torch.device("cpu")
@@ -30,12 +33,20 @@ def operator(op, first=None, **fields):
 
 
 def variants(op):
-    if op == "rms_norm":
+    if issubclass(BUILT_IN[op], Norm):
         return [{}, {"weight": tensor(7, 3), "eps": 0.1}]
+    if issubclass(BUILT_IN[op], Gate):
+        return [{}, {"gate": tensor(5, 6), "up": None}]
+    if issubclass(BUILT_IN[op], Rotary):
+        tables = {"first": tensor(5, 7, 6), "cos": tensor(7, 4), "sin": tensor(7, 4)}
+        return [{}, tables, tables | {"interleaved": True}]
+    if op == "scaled_cast":
+        return [{}]
     if issubclass(BUILT_IN[op], SoftmaxOperator):
         return [{"dim": 1}, {"mode": "instance", "alpha": 0.3, "beta": 0.7}]
     more = {"weight": tensor(7), "ignore_index": 2} if issubclass(BUILT_IN[op], ClassLoss) else {}
-    more |= {"label_smoothing": 0.1} if op == "cross_entropy" else {}
+    more |= {"label_smoothing": 0.1} if "cross_entropy" in op else {}
+    more |= {"softcap": 2.0, "z_loss": 0.1} if op == "capped_cross_entropy" else {}
     more |= {"target": tensor(7, 1)} if op == "mse_loss" else {}
     return [{"reduction": "none"}, {"reduction": "sum"}, {"reduction": "mean", **more}]
 
@@ -99,6 +110,8 @@ def check_peer(peer, op, **fields):
         Benchmark("test", forward.backward(), with_forward=True),
     ):
         (given,) = tensors.random_inputs(case, CPU, 1)
+        if "sum" in case.problem.inputs:
+            given["sum"] = given["input"] + given["residual"]
         if "output" in case.problem.inputs:
             given["output"] = getattr(torch, op)(given["input"], 1)
         work = comparison.PEERS[peer](case, [given]).work

@@ -54,7 +54,7 @@ def test_loss_and_gradients_stay_the_same(model_type, device):
         assert_same(step(ours), step(theirs))
     rope = "rms_norm_rope" if model_type in ("qwen3", "gemma3_text") else "rope"
     gate = "geglu" if "gemma" in model_type else "swiglu"
-    expected = {f"{rope}_backward": 4, f"{gate}_backward": 2, "add_rms_norm_backward": 2}
+    expected = {f"{rope}_backward": 4, gate: 2, "add_rms_norm_backward": 4}
     assert {name: calls.served[name] for name in expected} == expected
     assert calls.served["linear_cross_entropy"] == 1
     assert_same(ours.state_dict(), theirs.state_dict())

@@ -88,8 +88,8 @@ def cases():
 
 
 def test_every_built_in_is_in_a_table():
-    """The capped loss is `linear_cross_entropy`'s."""
-    assert sorted(BUILT_IN) == sorted([*NAMES, *CALLS, "capped_cross_entropy"])
+    """The last two are `linear_cross_entropy`'s."""
+    assert sorted(BUILT_IN) == sorted([*NAMES, *CALLS, "capped_cross_entropy", "scaled_cast"])
 
 
 @pytest.mark.parametrize(("feature", "name", "device"), list(cases()))

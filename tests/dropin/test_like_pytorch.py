@@ -70,7 +70,7 @@ def test_other_names_are_pytorchs():
     assert not hasattr(F, "no_such_function")
 
 
-@pytest.mark.parametrize("module", nn.__all__)
+@pytest.mark.parametrize("module", sorted(set(nn.__all__) - {"LinearCrossEntropyLoss"}))
 def test_modules(module, device):
     name, options = MODULES[module]
     options = options | ({"reduction": "sum"} if name in LOSSES else {})

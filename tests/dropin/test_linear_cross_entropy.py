@@ -128,13 +128,13 @@ def test_float16_keeps_small_gradients_under_a_loss_scale(device):
 
 
 def test_it_never_holds_all_the_logits(device):
-    x, w, b, target = operands(device, rows=1024, features=8, classes=512)
+    x, w, b, target = operands(device, rows=1024, features=8, classes=2048)
     activities = [torch.profiler.ProfilerActivity.CPU]
     for reduction in "mean", "none":
         with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
             evaluate(linear_cross_entropy, x, w, b, target, reduction=reduction)
         sizes = [max(e.self_cpu_memory_usage, e.self_device_memory_usage) for e in profile.events()]
-        assert 1024 * 512 <= max(sizes) < 1024 * 512 * 4 // 3
+        assert 1024 * 2048 <= max(sizes) < 1024 * 2048 * 4 // 3
 
 
 @pytest.mark.parametrize(

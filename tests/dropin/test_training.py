@@ -1,17 +1,15 @@
 """Whole training runs: with DDP, and the example. As a script, this is one rank of the former."""
 
-import os
 import runpy
-import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 import torch
+from ranks import RANKS, joined, run_ranks
 
 import miopy.torch
 
-RANKS = 2
 EXAMPLE = Path(__file__).parents[2] / "examples" / "segmentation.py"
 
 
@@ -28,29 +26,10 @@ def train(functional, wrap=lambda model: model, share=slice(None)):
     return model.state_dict()
 
 
-def run_rank(rank, folder):
-    store = (folder / "store").as_uri()
-    torch.distributed.init_process_group("gloo", store, rank=rank, world_size=RANKS)
-    wrap = torch.nn.parallel.DistributedDataParallel
-    state = train(miopy.torch.functional, wrap, slice(rank, None, RANKS))
-    torch.save(state, folder / f"{rank}.pt")
-    torch.distributed.barrier()
-    torch.distributed.destroy_process_group()
-
-
 @pytest.mark.full
 def test_two_ranks_on_one_cold_cache_match_one_process(tmp_path):
     cache = tmp_path / "cache"
-    environment = os.environ | {"MIOPY_CACHE_DIR": str(cache), "GLOO_SOCKET_IFNAME": "lo"}
-    ranks = [
-        subprocess.Popen([sys.executable, __file__, str(rank), str(tmp_path)], env=environment)
-        for rank in range(RANKS)
-    ]
-    try:
-        assert [rank.wait(timeout=240) for rank in ranks] == [0] * RANKS
-    finally:
-        for rank in ranks:
-            rank.kill()
+    run_ranks(__file__, tmp_path, MIOPY_CACHE_DIR=str(cache))
     assert any(path.is_file() for path in cache.rglob("*"))
     for functional in miopy.torch.functional, torch.nn.functional:
         expected = train(functional)
@@ -68,4 +47,6 @@ def test_the_example(capsys):
 
 
 if __name__ == "__main__":
-    run_rank(int(sys.argv[1]), Path(sys.argv[2]))
+    with joined(*sys.argv[1:]) as (rank, file):
+        wrap = torch.nn.parallel.DistributedDataParallel
+        torch.save(train(miopy.torch.functional, wrap, slice(rank, None, RANKS)), file)

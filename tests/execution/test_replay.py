@@ -108,7 +108,9 @@ def test_new_rows_and_scalars_through_functional_are_not_planned(op, planned):
         scalars = dict.fromkeys(moved, 1 / rows) | ({"dim": -1} if "softmax" in op else {})
         arrays = samples.sample(problem := problem.model_copy(update=scalars))
         answers = samples.expected(problem, arrays)
-        samples.verify({"output": function(**arrays, **scalars)}, answers)
+        result = function(**arrays, **scalars)
+        results = result if isinstance(result, tuple) else (result,)
+        samples.verify(dict(zip(answers, results, strict=True)), answers)
     assert len(planned) == 1
 
 

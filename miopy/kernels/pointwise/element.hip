@@ -17,7 +17,7 @@ using namespace miopy;
 
 enum class Task {
   forward,     // operands -> values, first derivative
-  backward,    // operands, each output's upstream -> gradients
+  backward,    // operands, each output's upstream -> gradients, first value
   from_slope,  // a saved first derivative, upstream -> gradients
   copy,        // partial sums -> themselves
 };
@@ -126,6 +126,7 @@ struct Elements {
         y[k % room_for(GRADIENTS)] =
             k < GRADIENTS ? gradient : y[k % room_for(GRADIENTS)] + gradient;
       }
+      y[GRADIENTS] = as_values(formula.value(OPERANDS)).of[0];
     } else if constexpr (Task::TASK == Task::from_slope) {
       constexpr float signs[results] = {SLOPE_SIGNS};
       MIOPY_UNROLL

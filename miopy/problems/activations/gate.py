@@ -43,12 +43,15 @@ def gated(gate: Array, z: Array, z_slope: Any) -> tuple[Answer, Answer]:
 
 class Gate(PointwiseOperator):
     differentiable: ClassVar[tuple[str, ...]] = ("gate", "up")
+    call_signature: ClassVar[str] = "gate, up"
+    _engine_fields: ClassVar[tuple[str, ...]] = ("output_dtype", "remake")
     sampled_on: ClassVar[tuple[str, ...]] = ("swiglu", "geglu")
 
     gate: TensorDescriptor
     up: TensorDescriptor | None = Field(
         None, description="Without it, the halves of the gate's last dim are the gate and this."
     )
+    remake: bool = Field(False, description="Have the backward write the output again.")
 
     @classmethod
     def operands_for(cls, first: TensorDescriptor) -> Operands:
@@ -58,6 +61,9 @@ class Gate(PointwiseOperator):
         if not self.up and (not self.gate.shape or self.gate.shape[-1] % 2):
             raise ValueError(f"gate: expected an even last size to halve, got {self.gate.shape}")
         super().check()
+
+    def backward_remakes(self) -> Operands:
+        return self.declared_outputs if self.remake else {}
 
     def parts(self, name: str, layout: Layout) -> dict[str, Part]:
         if self.up or name != "gate":
@@ -83,9 +89,9 @@ class Gate(PointwiseOperator):
         return [
             SampleCase("tails", (40099,), BFP16),
             SampleCase("mixed", (37, 64), FP16, BACKWARD, last=typed(FP32)),
-            SampleCase("broadcast", (37, 64), FP32, BACKWARD, last=shaped(64)),
+            SampleCase("broadcast", (37, 64), FP32, BACKWARD, last=shaped(64), remake=True),
             SampleCase("halves", (3, 11, 96), BFP16, up=None),
-            SampleCase("halves_back", (33, 48), FP16, BACKWARD, up=None),
+            SampleCase("halves_back", (33, 48), FP16, BACKWARD, up=None, remake=True),
             SampleCase("halves_of_a_row", (2 * 1029,), FP16, BACKWARD, up=None),
             SampleCase("halves_flipped", (5, 14), FP32, first=flipped, up=None),
             SampleCase("halves_crossed", (40, 76), FP32, BACKWARD, upstream=transposed, up=None),

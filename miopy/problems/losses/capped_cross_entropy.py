@@ -27,6 +27,9 @@ class CappedCrossEntropyLoss(CrossEntropyLoss):
         0.0, ge=0, le=2.0**100, description="The factor of each position's squared logsumexp."
     )
 
+    def may_alias(self, output: str, input: str) -> bool:
+        return (output, input) == ("grad_input", "input")
+
     @property
     def cap_and_z(self) -> tuple[float, float]:
         return 0.0 if self.softcap is None else as_float32(self.softcap), as_float32(self.z_loss)

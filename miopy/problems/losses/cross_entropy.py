@@ -39,9 +39,6 @@ class CrossEntropyLoss(ClassLoss):
         size = 2 + 3 * self.target.size * is_long
         return dense((size,), "float32") if self.save else None
 
-    def may_alias(self, output: str, input: str) -> bool:
-        return (output, input) == ("grad_input", "input")
-
     @property
     def cap_and_z(self) -> tuple[float, float]:
         """The soft cap and the z-loss's factor, each 0 for none."""

@@ -207,13 +207,13 @@ def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
 
     task = "from_slope" if SAVED in problem.inputs else "backward"
     direct, summed = [], []
-    for name, tensor in written.items():
-        for of, (layout, start) in operator.parts(
-            name.removeprefix("grad_"), tensor.layout
-        ).items():
-            gradient = Operand(name, layout, operator.differentiable.index(of), start)
+    for name in problem.wanted:
+        for of, (layout, start) in operator.parts(name, written[f"grad_{name}"].layout).items():
+            gradient = Operand(f"grad_{name}", layout, operator.differentiable.index(of), start)
             if layout.size == math.prod(operator.shape):
                 direct.append(gradient)
             elif layout.size:
                 summed.append(Elements(problem, task, operator.shape, inputs, [gradient]))
+    if "output" in written:
+        direct.append(Operand("output", written["output"].layout, len(operator.differentiable)))
     return Elements(problem, task, operator.shape, inputs, direct) if direct else None, summed

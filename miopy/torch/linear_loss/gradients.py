@@ -7,9 +7,12 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 from torch.nn import functional as F
 
+import miopy
 from miopy.torch import compositions, kinds, reporting
+from miopy.torch.fused_op import FusedOp
 from miopy.torch.linear_loss import chunks
 
+_scale = FusedOp(miopy.ScaledCast).ours
 _NONE = [False] * 3
 
 
@@ -35,7 +38,9 @@ def _divisor(target: Tensor, weight: Tensor | None, recipe: Recipe) -> Tensor:
 
 
 def _scaled(gradient: Tensor, factor: Tensor, like: Tensor) -> Tensor:
-    return torch.mul(gradient, factor, out=gradient.new_empty(like.shape, dtype=like.dtype))
+    """Uncompiled, PyTorch does this at a third of the bandwidth."""
+    scale = compositions.scaled_cast if is_dynamo_compiling() else _scale
+    return scale(gradient, factor, like.dtype)
 
 
 def _by_pytorch(operands: Any, wanted: list[bool], recipe: Recipe, upstream: Tensor) -> list[Any]:

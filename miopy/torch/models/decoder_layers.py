@@ -1,10 +1,10 @@
-"""The decoder layers, whose first residual add is fused with the norm that follows it."""
+"""The decoder layers, whose norms do the residual stream's adds, but for the forward's last."""
 
 from typing import Any, ClassVar
 
 from torch import Tensor
 
-from miopy.torch.models.norm_modules import normed_sum
+from miopy.torch.models.norm_modules import normed_fork, normed_sum
 from miopy.torch.models.replacement import Replacement
 
 _PARTS = ("input_layernorm", "self_attn", "mlp")
@@ -26,9 +26,10 @@ class DecoderLayer(Replacement):
         if args:  # their order is each family's own
             return self.theirs.forward(self, hidden_states, *args, **kwargs)  # type: ignore[no-any-return]
         kwargs.setdefault("attention_mask", None)
-        x, _ = self.self_attn(hidden_states=self.input_layernorm(hidden_states), **kwargs)
+        x, residual = normed_fork(self.input_layernorm, hidden_states)
+        x, _ = self.self_attn(hidden_states=x, **kwargs)
         x = self._then(self.after_attention, x)
-        x, residual = normed_sum(getattr(self, self.before_mlp), x, hidden_states)
+        x, residual = normed_sum(getattr(self, self.before_mlp), x, residual)
         return residual + self._then(self.after_mlp, self.mlp(x))  # type: ignore[no-any-return]
 
 

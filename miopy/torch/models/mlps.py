@@ -1,23 +1,22 @@
 """The gated MLPs."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 from torch import Tensor
 
-from miopy.torch import fused
-from miopy.torch.models.projections import project, project_activation
+from miopy.torch.fused_op import FUSED
+from miopy.torch.models.projections import project, project_gated
 from miopy.torch.models.replacement import Replacement, is_watched
 
-_GATES: dict[tuple[str, str], Callable[..., Tensor]] = {
-    ("torch.nn.modules.activation", "SiLU"): fused.swiglu,
-    ("transformers.activations", "SiLUActivation"): fused.swiglu,
-    ("transformers.activations", "GELUTanh"): fused.geglu,
-    ("transformers.activations", "NewGELUActivation"): fused.geglu,
+_GATES = {
+    ("torch.nn.modules.activation", "SiLU"): "swiglu",
+    ("transformers.activations", "SiLUActivation"): "swiglu",
+    ("transformers.activations", "GELUTanh"): "geglu",
+    ("transformers.activations", "NewGELUActivation"): "geglu",
 }
 
 
-def _gate_of(activation: Any) -> Callable[..., Tensor] | None:
+def _gate_of(activation: Any) -> str | None:
     return _GATES.get((type(activation).__module__, type(activation).__name__))
 
 
@@ -44,7 +43,7 @@ class GatedMLP(Replacement):
         if gate is None or is_watched(activation):
             return self.theirs.forward(self, x)  # type: ignore[no-any-return]
         inputs = project(x, [getattr(self, name) for name in self.input_names])
-        return project_activation(self.down_proj, gate, inputs)
+        return project_gated(self.down_proj, FUSED[gate], inputs)
 
 
 class PackedMLP(GatedMLP):

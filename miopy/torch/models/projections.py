@@ -1,6 +1,6 @@
 """Linear layers whose backward does less memory-bound work, or keeps less. PyTorch multiplies."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,8 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from miopy.arrays.torch_private import saved_tensor_hooks
-from miopy.torch import fallback, kinds
+from miopy.torch import kinds
 from miopy.torch.compositions import is_autocasting
+from miopy.torch.fused_op import FusedOp
+from miopy.torch.models import shortcuts
 from miopy.torch.models.replacement import is_watched
 
 
@@ -20,10 +22,7 @@ def is_bare_linear(module: Any) -> bool:
 
 
 def _serves(x: Tensor, modules: Sequence[Any]) -> bool:
-    """torch.compile does these things itself."""
-    if torch.compiler.is_compiling() or not (torch.is_grad_enabled() and x.requires_grad):
-        return False
-    return all(map(is_bare_linear, modules)) and not fallback.obstacle_in_kind([x])
+    return shortcuts.suit_forward([x]) and all(map(is_bare_linear, modules))
 
 
 def _cast(tensors: Sequence[Any]) -> Sequence[Any]:
@@ -65,25 +64,27 @@ class _SharedInput(torch.autograd.Function):
         return total.view(ctx.shape), *gradients
 
 
-class _Recomputed(torch.autograd.Function):
-    """The activation is made again in the backward, from inputs that it would keep anyway."""
+class _Remade(torch.autograd.Function):
+    """The gate's backward writes its output again, from inputs that it would keep anyway."""
 
     @staticmethod
-    def forward(ctx: Any, activation: Any, weight: Tensor, bias: Any, *inputs: Tensor) -> Tensor:
-        ctx.activation = activation
+    def forward(ctx: Any, gate: FusedOp, weight: Tensor, bias: Any, *inputs: Tensor) -> Tensor:
+        ctx.gate = gate
         ctx.save_for_backward(weight, *inputs)
-        return F.linear(activation(*inputs), weight, bias).detach()
+        return F.linear(gate.ours(*inputs), weight, bias).detach()
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> Any:
-        (weight, *inputs), again = ctx.saved_tensors, torch.is_grad_enabled()
-        with torch.enable_grad():
-            inputs = [each.view_as(each) for each in inputs]
-            x = ctx.activation(*inputs)
-        upstream = _rows(upstream)
-        own = _parameter_gradients(x, upstream, ctx.needs_input_grad[1:3])
-        through = (upstream @ weight).view(x.shape)
-        return None, *own, *torch.autograd.grad(x, inputs, through, create_graph=again)
+        gate, (weight, *inputs) = ctx.gate, ctx.saved_tensors
+        through = upstream @ weight
+        if shortcuts.suit_backward([through]):
+            operands = dict(zip(gate.operands, inputs, strict=False))
+            given = operands | {"grad_output": through}
+            *gradients, x = gate.launch_backward(operands, {"remake": True}, (*operands,), given)
+        else:
+            x, gradients = shortcuts.by_autograd(gate.ours, inputs, through)
+        own = _parameter_gradients(x, _rows(upstream), ctx.needs_input_grad[1:3])
+        return None, *own, *gradients
 
 
 def project(x: Tensor, modules: Sequence[Any]) -> Sequence[Tensor]:
@@ -94,14 +95,12 @@ def project(x: Tensor, modules: Sequence[Any]) -> Sequence[Tensor]:
     return _SharedInput.apply(*_cast([x, *parameters]))  # type: ignore[no-any-return, no-untyped-call]
 
 
-def project_activation(
-    module: Any, activation: Callable[..., Tensor], inputs: Sequence[Tensor]
-) -> Tensor:
-    """`module(activation(*inputs))`, which does not keep the activation if it can help it."""
+def project_gated(module: Any, gate: FusedOp, inputs: Sequence[Tensor]) -> Tensor:
+    """The module's result on the gate's, which is not kept if that can be helped."""
     would_keep = _serves(inputs[0], [module]) and module.weight.requires_grad
     # A checkpoint keeps nothing, and spares its last product only if that is PyTorch's own node.
     if would_keep and not saved_tensor_hooks(True):
         weight, bias = _cast([module.weight, module.bias])
-        if all(each.requires_grad and each.dtype == weight.dtype for each in inputs):
-            return _Recomputed.apply(activation, weight, bias, *inputs)  # type: ignore[no-any-return, no-untyped-call]
-    return module(activation(*inputs))  # type: ignore[no-any-return]
+        if shortcuts.suit_forward(inputs) and all(each.dtype == weight.dtype for each in inputs):
+            return _Remade.apply(gate, weight, bias, *inputs)  # type: ignore[no-any-return, no-untyped-call]
+    return module(gate.ours(*inputs))  # type: ignore[no-any-return]

@@ -1,0 +1,26 @@
+"""A product with a factor that is on the device."""
+
+from miopy.accuracy import Answer
+from miopy.dtypes import Array
+from miopy.plan import KERNELS
+from miopy.problems.pointwise import PointwiseOperator
+from miopy.problems.tensor import TensorDescriptor
+
+
+class ScaledCast(PointwiseOperator):
+    """input * factor, rounded once to the result's dtype."""
+
+    op = "scaled_cast"
+    formula = KERNELS / "activations" / "scaled_cast.hip"
+    differentiable = ("input", "factor")
+
+    input: TensorDescriptor
+    factor: TensorDescriptor
+
+    @staticmethod
+    def value(input: Array, factor: Array) -> Answer:
+        return Answer(input * factor)
+
+    @staticmethod
+    def derivatives(input: Array, factor: Array) -> tuple[Answer, Answer]:
+        return Answer(factor), Answer(input)

@@ -1,0 +1,39 @@
+"""When the autograd Functions of this package, each of which fuses a backward, may run."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from miopy.torch import fallback, kinds
+
+
+def _are_served(tensors: Sequence[Tensor]) -> bool:
+    if not kinds.are_plain(tensors) or fallback.obstacle_in_kind(tensors):
+        return False
+    return all(t.dtype in kinds.FLOATS for t in tensors) and not fallback.obstacle_in_place(tensors)
+
+
+def suit_forward(activations: Sequence[Tensor], parameters: Sequence[Tensor] = ()) -> bool:
+    """Only in training. torch.compile fuses such things itself."""
+    if torch.compiler.is_compiling() or not torch.is_grad_enabled():
+        return False
+    return all(t.requires_grad for t in activations) and _are_served([*activations, *parameters])
+
+
+def suit_backward(upstream: Sequence[Tensor]) -> bool:
+    return not (torch.is_grad_enabled() or torch.compiler.is_compiling()) and _are_served(upstream)
+
+
+def by_autograd(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
+) -> tuple[Tensor, list[Any]]:
+    """For any other backward: the function's result again, and its gradients."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        views = [each.view_as(each) for each in inputs]
+        result = function(*views)
+    wanted = [each for each in views if each.requires_grad]
+    found = iter(torch.autograd.grad(result, wanted, upstream, create_graph=again))
+    return result, [next(found) if each.requires_grad else None for each in views]

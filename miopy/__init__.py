@@ -66,8 +66,14 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:  # for editors and type checkers: an operator works without a line here
+    from miopy.problems.activations.geglu import GeGLU as GeGLU
     from miopy.problems.activations.log_softmax import LogSoftmax as LogSoftmax
+    from miopy.problems.activations.scaled_cast import ScaledCast as ScaledCast
     from miopy.problems.activations.softmax import Softmax as Softmax
+    from miopy.problems.activations.swiglu import SwiGLU as SwiGLU
+    from miopy.problems.losses.capped_cross_entropy import (
+        CappedCrossEntropyLoss as CappedCrossEntropyLoss,
+    )
     from miopy.problems.losses.cross_entropy import CrossEntropyLoss as CrossEntropyLoss
     from miopy.problems.losses.hinge_embedding import HingeEmbeddingLoss as HingeEmbeddingLoss
     from miopy.problems.losses.huber import HuberLoss as HuberLoss
@@ -77,7 +83,11 @@ if TYPE_CHECKING:  # for editors and type checkers: an operator works without a 
     from miopy.problems.losses.nll import NLLLoss as NLLLoss
     from miopy.problems.losses.smooth_l1 import SmoothL1Loss as SmoothL1Loss
     from miopy.problems.losses.soft_margin import SoftMarginLoss as SoftMarginLoss
+    from miopy.problems.norms.add_rms_norm import AddRMSNorm as AddRMSNorm
+    from miopy.problems.norms.offset_rms_norm import OffsetRMSNorm as OffsetRMSNorm
     from miopy.problems.norms.rms_norm import RMSNorm as RMSNorm
+    from miopy.problems.positions.rms_norm_rope import RMSNormRoPE as RMSNormRoPE
+    from miopy.problems.positions.rope import RoPE as RoPE
 
     def __getattr__(name: str) -> Any:
         """Any other built-in operator."""

@@ -107,6 +107,7 @@ def _rotation(problem: Problem, device: Device, config: Config) -> Launch:
         **{macro: element_type(layout.dtype) for macro, layout in types},
         "BACKWARD": heads.backward,
         "INTERLEAVED": operator.interleaved,
+        "ALL_TURN": 2 * heads.vector * heads.threads == operator.turned,
         "NORMED": heads.norm is not None,
         "WRITES": heads.buffers[_RESULT] is not None,
         "SUMS": heads.sums is not None,

@@ -80,7 +80,8 @@ def rms_norm_rope(
 
 
 def scaled_cast(input: Tensor, factor: Tensor, output_dtype: torch.dtype | None = None) -> Tensor:
-    return input * factor if output_dtype is None else (input * factor).to(output_dtype)
+    product = input * torch.where(input == 0, factor.nan_to_num(), factor)
+    return product if output_dtype is None else product.to(output_dtype)
 
 
 def capped_logits(logits: Tensor, softcap: float | None) -> Tensor:

@@ -110,6 +110,16 @@ def test_the_loss_heeds_its_arguments(given):
     assert_same(*(step(model, **given) for model in pair()))
 
 
+@pytest.mark.parametrize("count", [None, 0])
+@pytest.mark.parametrize("logits", [False, True])
+def test_a_batch_with_no_label_leaves_the_gradients_at_zero(count, logits):
+    ours, theirs = pair()
+    accelerate(ours, logits=logits)
+    given = {"labels": torch.full((2, 12), -100), "num_items_in_batch": count}
+    torch.testing.assert_close(step(ours, **given), step(theirs, **given), equal_nan=True)
+    assert not ours.lm_head.weight.grad.any()
+
+
 def test_outputs_keep_their_places():
     ids, mask, labels = batch().values()
     ours, theirs = pair(attn_implementation="eager")
@@ -293,6 +303,10 @@ def test_code_that_has_changed_is_left_alone(monkeypatch):
     left = accelerate(model).left
     assert "also uses gain" in left["model.layers.0.mlp"]
     assert "replaced apply_rotary_pos_emb" in left["model.layers.0.self_attn"]
+    other = tiny()
+    monkeypatch.setattr(sys.modules["transformers"], "__version__", "4.52.0")
+    with pytest.warns(miopy.MiopyWarning):
+        assert "this is transformers 4.52.0" in accelerate(other).left["model.layers.0"]
 
 
 def test_a_model_with_nothing_to_replace_warns():

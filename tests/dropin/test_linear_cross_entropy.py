@@ -145,6 +145,20 @@ def test_chunks_are_few_and_even(rows, features, chunk):
     assert chunk_rows(rows, features) == chunk
 
 
+def test_a_sum_of_nothing_has_no_gradient_even_over_a_count_of_zero(device):
+    x, w, b, target = operands(device)
+    options = {"reduction": "sum", "scale": torch.inf}
+    _, *gradients = evaluate(linear_cross_entropy, x, w, b, target.fill_(-100), **options)
+    assert not any(gradient.any() for gradient in gradients)
+
+
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
+def test_the_loss_alone(mode, device):
+    x, w, _, target = operands(device)
+    with mode():
+        torch.testing.assert_close(linear_cross_entropy(x, w, target), unchunked(x, w, target))
+
+
 def test_a_graph_can_be_used_again_and_gives_the_same_bits(device):
     x, w, _, target = operands(device)
     loss = checkpoint(linear_cross_entropy, x, w, target, use_reentrant=False)

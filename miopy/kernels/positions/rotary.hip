@@ -4,9 +4,10 @@
 // them in ITEMS heads that share their angles, so that cos and sin are seldom read. With a norm,
 // LANES neighbouring threads share a head.
 //
-// Macros, besides those: BACKWARD and INTERLEAVED; WRITES unless only the weight's gradient is
-// wanted, and SUMS if that is; BLOCK; the indexer's RANK; and the types SOURCE (the input, or the
-// upstream gradient), RESULT, INPUT (for a normed backward), COS, SIN and WEIGHT.
+// Macros, besides those: BACKWARD and INTERLEAVED; ALL_TURN if every thread's vectors do; WRITES
+// unless only the weight's gradient is wanted, and SUMS if that is; BLOCK; the indexer's RANK; and
+// the types SOURCE (the input, or the upstream gradient), RESULT, INPUT (for a normed backward),
+// COS, SIN and WEIGHT.
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
 #include "miopy/reduce.hip"
@@ -52,13 +53,13 @@ struct Places {
   bool turns, exists[2];
 
   MIOPY_INLINE Places(const Geometry& geometry, i64 thread) {
-    turns = thread * held < geometry.turned;
+    turns = ALL_TURN || thread * held < geometry.turned;
     // Vectors of neighbours hold their own partners, and may lie apart as halves do.
     const bool apart = turns && (!INTERLEAVED || VECTOR > 1);
     at[0] = thread * (apart ? VECTOR : held);
     at[1] = at[0] + (apart ? geometry.turned / 2 : VECTOR);
     MIOPY_UNROLL
-    for (int h = 0; h < 2; ++h) exists[h] = at[h] < geometry.length;
+    for (int h = 0; h < 2; ++h) exists[h] = ALL_TURN || at[h] < geometry.length;
   }
 
   MIOPY_INLINE i64 offset(int h, i64 step) const { return VECTOR > 1 ? at[h] : at[h] * step; }

@@ -1,6 +1,7 @@
 """Replacing what is recognised in one model, saying what was done, and undoing it."""
 
 import re
+import sys
 from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
@@ -53,6 +54,8 @@ class Acceleration:
 
 
 def _obstacle_in_class(kind: Any, base: type, replacement: type[Replacement]) -> str | None:
+    if not (release := sys.modules["transformers"].__version__).startswith("5."):
+        return f"this is transformers {release}, and its layers are known as they are in release 5"
     *_, forward = layers_of(kind.forward)
     if not is_transformers(kind.forward) or forward.__qualname__ != f"{base.__name__}.forward":
         return "its class's forward is not transformers' own"

@@ -60,6 +60,7 @@ def either_direction(draw, forward):
     if draw(st.booleans()):
         return forward
     result, every = forward.result, forward.backward().outputs
+    every.pop("output", None)
     wanted = draw(st.lists(st.sampled_from(list(every)), min_size=1, unique=True))
     upstream = draw(tensors(result.shape, result.dtype, result.layout.order))
     return forward.backward(upstream, [], **{n: draw(results_like(every[n])) for n in wanted})
@@ -117,8 +118,53 @@ def norms(draw):
     return draw(either_direction(miopy.RMSNorm(input=input, normalized_shape=row, weight=weight)))
 
 
+@st.composite
+def gates(draw):
+    operator, dtype = draw(st.sampled_from([miopy.SwiGLU, miopy.GeGLU])), draw(floats)
+    *rows, half = shape = draw(shapes(least_rank=1))
+    up = draw(st.none() | tensors(shape, draw(seldom(floats, dtype))))
+    gate = draw(tensors(shape if up else (*rows, 2 * half), dtype))
+    return draw(either_direction(operator(gate=gate, up=up, remake=draw(st.booleans()))))
+
+
+@st.composite
+def rotations(draw):
+    *heads, length = draw(shapes(least_rank=1))
+    length, dtype = min(length, 512), draw(floats)
+    turned = 2 * draw(seldom(st.integers(0, length // 2), length // 2))
+    shared = draw(st.tuples(*(st.sampled_from([1, size]) for size in heads)))
+    table = (*shared[draw(st.integers(0, len(heads))) :], turned)
+    fields = {name: draw(tensors(table, draw(seldom(floats, dtype)))) for name in ("cos", "sin")}
+    order = [*draw(st.permutations(range(len(heads)))), len(heads)]
+    fields |= {"input": draw(tensors((*heads, length), dtype, order))}
+    fields |= {"interleaved": draw(st.booleans())}
+    if weight := draw(st.none() | tensors((length,), draw(floats))):
+        offset = draw(st.sampled_from([0.0, 1.0]))
+        return draw(either_direction(miopy.RMSNormRoPE(**fields, weight=weight, offset=offset)))
+    return draw(either_direction(miopy.RoPE(**fields)))
+
+
+@st.composite
+def fused_variants(draw):
+    """Of a norm and of cross-entropy, on the layouts of those."""
+    plain = draw(norms() | class_losses().filter(lambda p: p.operator.op != "nll_loss")).operator
+    fields = {name: getattr(plain, name) for name in type(plain).model_fields} | {"output": None}
+    if isinstance(plain, miopy.RMSNorm):
+        residual = draw(results_like(plain.input))
+        forward = miopy.AddRMSNorm(
+            **fields, residual=residual, offset=draw(st.sampled_from([0, 1]))
+        )
+    else:
+        softcap, z_loss = draw(st.sampled_from([(0.5, 0), (30, 0.1), (3, 1e-4), (None, 1)]))
+        forward = miopy.CappedCrossEntropyLoss(**fields, softcap=softcap, z_loss=z_loss)
+    return draw(either_direction(forward))
+
+
+FAMILIES = [pointwise_losses, softmaxes, class_losses, norms, gates, rotations, fused_variants]
+
+
 @pytest.mark.parametrize("examples", [10, pytest.param(40, marks=pytest.mark.full)])
-@pytest.mark.parametrize("family", [pointwise_losses, softmaxes, class_losses, norms])
+@pytest.mark.parametrize("family", FAMILIES)
 def test_any_layout_conforms(family, examples, handle):
     # Shrinking would compile for minutes, and a failure already prints its `miopy run` line.
     @settings(

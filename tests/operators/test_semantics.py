@@ -7,6 +7,7 @@ import pytest
 
 import miopy
 from miopy import TensorDescriptor
+from miopy.testing import check
 
 
 def normal(*shape, seed=0):
@@ -95,3 +96,15 @@ def test_the_emulator_runs_a_segmentation_softmax_in_under_two_seconds(cpu):
     y = miopy.execute(problem, handle=cpu, input=x)["output"]
     assert time.process_time() - start < 2
     np.testing.assert_allclose(y.sum(axis=1), 1, rtol=2e-5)
+
+
+@pytest.mark.parametrize("classes", [40, 3001])
+@pytest.mark.parametrize("softcap", [5.0, 30.0, 1e4])
+def test_a_soft_cap_bends_large_and_infinite_logits(softcap, classes, handle):
+    rng = np.random.default_rng(0)
+    logits = 20 * rng.standard_normal((6, classes), dtype=np.float32)
+    logits[0, ::3], logits[1, 5], logits[2], logits[3, 7] = -np.inf, np.inf, -np.inf, 3e38
+    arrays = {"input": logits, "target": np.array([0, 1, 2, 7, 4, 5])}
+    loss = miopy.CappedCrossEntropyLoss(**arrays, softcap=softcap, z_loss=1e-4, reduction="none")
+    for problem in loss, loss.backward(), loss.model_copy(update={"save": True}).backward():
+        assert check(problem, handle, data=arrays)

@@ -18,6 +18,9 @@ def _wide(x: Tensor) -> Tensor:
 
 def _normed(x: Tensor, weight: Tensor | None, eps: float | None, offset: float) -> Tensor:
     eps = FLOAT32_EPSILON if eps is None else eps
+    # On a GPU that function's backward takes no tangent, which the float32 fallback must.
+    if weight is not None and x.dtype == weight.dtype and x.itemsize == 2 and not offset:
+        return torch.rms_norm(x, weight.shape, weight, eps)
     x, dims = _wide(x), tuple(range(-1 if weight is None else -weight.dim(), 0))
     normed = x * torch.rsqrt(x.square().mean(dims, keepdim=True) + eps)
     return normed if weight is None else normed * (_wide(weight) + offset)

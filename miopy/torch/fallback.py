@@ -61,6 +61,19 @@ def obstacle_in_operands(names: Names, tensors: Tensors, differentiable: Names) 
     return None
 
 
+def by_autograd(
+    function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
+) -> tuple[Tensor, list[Any]]:
+    """For a backward that no kernel serves: the function's result again, and its gradients."""
+    again = torch.is_grad_enabled()
+    with torch.enable_grad():
+        views = [each.view_as(each) for each in inputs]
+        result = function(*views)
+    wanted = [each for each in views if each.requires_grad]
+    found = iter(torch.autograd.grad(result, wanted, upstream, create_graph=again))
+    return result, [next(found) if each.requires_grad else None for each in views]
+
+
 class OpWithFallback(Op):
     """One that PyTorch can compute too, by the function `original`."""
 

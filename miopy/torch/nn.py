@@ -3,24 +3,18 @@
 Any other name is PyTorch's own.
 """
 
-import functools
-import types
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from miopy.torch import functional
 from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.rebinding import with_globals
 
 
 def _subclass(module: type[torch.nn.Module]) -> type[torch.nn.Module]:
     """Its `forward` is PyTorch's own code, in which `F` is ours."""
-    theirs = module.forward
-    # By a `__name__`, torch.compile would look `F` up in PyTorch's file.
-    names = {name: value for name, value in theirs.__globals__.items() if name != "__name__"}
-    forward = types.FunctionType(theirs.__code__.replace(), names | {"F": functional})
-    functools.update_wrapper(forward, theirs)
-    del forward.__wrapped__  # type: ignore[attr-defined]
+    forward = with_globals(module.forward, F=functional)
     members = {"forward": forward, "__module__": __name__, "__doc__": module.__doc__}
     return type(module.__name__, (module,), members)
 

@@ -1,7 +1,7 @@
 """The family of rotary position embeddings."""
 
 from collections.abc import Mapping
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from pydantic import Field
@@ -24,8 +24,6 @@ class Rotary(Operator):
     A head is the input's last dim. `cos` and `sin` have an element for each of its first places,
     which are the ones that turn, and are broadcast along the other dims.
     """
-
-    broadcasts: ClassVar[bool] = False
 
     input: TensorDescriptor
     cos: TensorDescriptor

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 import miopy
 from miopy.torch import compositions, kinds, reporting
+from miopy.torch.fallback import by_autograd
 from miopy.torch.fused_op import FusedOp
 from miopy.torch.linear_loss import chunks
 
@@ -43,18 +44,18 @@ def _scaled(gradient: Tensor, factor: Tensor, like: Tensor) -> Tensor:
     return scale(gradient, factor, like.dtype)
 
 
-def _by_pytorch(operands: Any, wanted: list[bool], recipe: Recipe, upstream: Tensor) -> list[Any]:
-    *floats, target, weight = operands
-    again = torch.is_grad_enabled()
-    with torch.enable_grad():
-        floats = [each if each is None else each.float().view_as(each) for each in floats]
-        logits = F.linear(*floats)
-        loss = compositions.capped_cross_entropy(
+def _by_pytorch(operands: Any, recipe: Recipe, upstream: Tensor) -> list[Any]:
+    input, linear_weight, linear_bias, target, weight = operands
+
+    def loss(*floats: Tensor) -> Tensor:
+        logits = F.linear(*(each.float() for each in floats))
+        return compositions.capped_cross_entropy(
             logits, target.long(), weight, recipe.reduction, *recipe[2:]
         )
-    inputs = [each for each, is_wanted in zip(floats, wanted, strict=True) if is_wanted]
-    found = iter(torch.autograd.grad(loss, inputs, upstream, create_graph=again))
-    return [next(found) if is_wanted else None for is_wanted in wanted]
+
+    if linear_bias is None:
+        return [*by_autograd(loss, [input, linear_weight], upstream)[1], None]
+    return by_autograd(loss, [input, linear_weight, linear_bias], upstream)[1]
 
 
 class LinearLoss(torch.autograd.Function):
@@ -92,7 +93,7 @@ class LinearLoss(torch.autograd.Function):
         obstacle = None if is_dynamo_compiling() else kinds.obstacle([upstream])
         if reason := "second derivatives" if torch.is_grad_enabled() else obstacle:
             reporting.admit_fallback(f"{chunks.NAME}_backward", reason)
-            return None, None, *_by_pytorch(operands, wanted, recipe, upstream), None, None
+            return None, None, *_by_pytorch(operands, recipe, upstream), None, None
         wide = early or chunks.run(*operands, upstream / divisor, wanted, *recipe[1:])[1:]
         gradients = [
             (_scaled(each, upstream, like) if early else each.to(like.dtype)) if is_wanted else None

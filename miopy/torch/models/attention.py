@@ -12,7 +12,8 @@ from torch import Tensor, nn
 from miopy.torch import fused
 from miopy.torch.models.norm_modules import is_fusable
 from miopy.torch.models.projections import project
-from miopy.torch.models.replacement import Replacement, is_transformers, with_globals
+from miopy.torch.models.replacement import Replacement, is_transformers
+from miopy.torch.rebinding import with_globals
 
 _ROPE = "apply_rotary_pos_emb"
 _PROJECTIONS, _NORMS = ("q_proj", "k_proj", "v_proj"), ("q_norm", "k_norm")
@@ -70,7 +71,7 @@ class RotaryAttention(Replacement):
 
     @classmethod
     def members(cls, theirs: type[nn.Module]) -> dict[str, Any]:
-        return {"_with_our_rope": staticmethod(with_globals(theirs.forward, **{_ROPE: _rope}))}  # type: ignore[arg-type]
+        return {"_with_our_rope": staticmethod(with_globals(theirs.forward, **{_ROPE: _rope}))}
 
     @classmethod
     def obstacle(cls, module: Any) -> str | None:

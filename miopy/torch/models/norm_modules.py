@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from miopy.torch import fused
+from miopy.torch.fallback import by_autograd
 from miopy.torch.fused_op import FUSED
 from miopy.torch.models import shortcuts
 from miopy.torch.models.replacement import Replacement, is_watched
@@ -70,7 +71,7 @@ class _Fork(torch.autograd.Function):
         x, weight = ctx.saved_tensors
         if not shortcuts.suit_backward([of_normed, of_x]):
             norm = partial(fused.rms_norm, **ctx.options)
-            _, (through, of_weight) = shortcuts.by_autograd(norm, [x, weight], of_normed)
+            _, (through, of_weight) = by_autograd(norm, [x, weight], of_normed)
             return None, None, through + of_x, of_weight
         operands = {"input": x, "residual": x, "weight": weight}
         given = {"sum": x, "weight": weight, "grad_output": of_normed, "grad_sum": of_x}

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 from miopy.arrays.torch_private import saved_tensor_hooks
 from miopy.torch import kinds
 from miopy.torch.compositions import is_autocasting
+from miopy.torch.fallback import by_autograd
 from miopy.torch.fused_op import FusedOp
 from miopy.torch.models import shortcuts
 from miopy.torch.models.replacement import is_watched
@@ -82,7 +83,7 @@ class _Remade(torch.autograd.Function):
             given = operands | {"grad_output": through}
             *gradients, x = gate.launch_backward(operands, {"remake": True}, (*operands,), given)
         else:
-            x, gradients = shortcuts.by_autograd(gate.ours, inputs, through)
+            x, gradients = by_autograd(gate.ours, inputs, through)
         own = _parameter_gradients(x, _rows(upstream), ctx.needs_input_grad[1:3])
         return None, *own, *gradients
 

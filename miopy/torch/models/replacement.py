@@ -5,7 +5,6 @@ Unlike a `forward` that is set on the instance, that survives `DataParallel`'s s
 
 import functools
 import inspect
-import types
 from collections.abc import Iterator
 from typing import Any, ClassVar
 
@@ -78,39 +77,16 @@ def restored(kind: Any) -> Any:
         return kind
     if "theirs" in vars(kind):
         return kind.theirs
-    members = {n: v for n, v in vars(kind).items() if n != "forward" or not is_wrapper(v, kind)}
+    members = {n: v for n, v in vars(kind).items() if n != "forward" or not _is_wrapper(v, kind)}
     return type(kind.__name__, tuple(map(restored, kind.__bases__)), members)
 
 
-def is_wrapper(forward: Any, kind: type) -> bool:
+def _is_wrapper(forward: Any, kind: type) -> bool:
     """Whether transformers has only wrapped the `forward` that a class inherits."""
     return any(
         getattr(base, "forward", None) is getattr(forward, "__wrapped__", ...)
         for base in kind.__bases__
     )
-
-
-def with_globals(function: types.FunctionType, **changed: Any) -> types.FunctionType:
-    """A copy of a function, and of the decorators around it, that sees other globals."""
-    if inner := getattr(function, "__wrapped__", None):
-        copied, names = with_globals(inner, **changed), function.__globals__
-        cells = tuple(
-            types.CellType(copied) if cell == types.CellType(inner) else cell
-            for cell in function.__closure__ or ()
-        )
-    else:
-        # By a `__name__`, torch.compile would look the globals up in their own file.
-        names = {name: value for name, value in function.__globals__.items() if name != "__name__"}
-        names, cells = names | changed, function.__closure__ or ()
-    copy = types.FunctionType(
-        function.__code__.replace(), names, None, function.__defaults__, cells
-    )
-    copy.__kwdefaults__ = function.__kwdefaults__
-    functools.update_wrapper(copy, function)
-    del copy.__wrapped__  # type: ignore[attr-defined]
-    if inner:
-        copy.__wrapped__ = copied  # type: ignore[attr-defined]
-    return copy
 
 
 def is_watched(module: nn.Module) -> bool:

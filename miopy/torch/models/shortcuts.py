@@ -1,7 +1,6 @@
 """When the autograd Functions of this package, each of which fuses a backward, may run."""
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -24,16 +23,3 @@ def suit_forward(activations: Sequence[Tensor], parameters: Sequence[Tensor] = (
 
 def suit_backward(upstream: Sequence[Tensor]) -> bool:
     return not (torch.is_grad_enabled() or torch.compiler.is_compiling()) and _are_served(upstream)
-
-
-def by_autograd(
-    function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
-) -> tuple[Tensor, list[Any]]:
-    """For any other backward: the function's result again, and its gradients."""
-    again = torch.is_grad_enabled()
-    with torch.enable_grad():
-        views = [each.view_as(each) for each in inputs]
-        result = function(*views)
-    wanted = [each for each in views if each.requires_grad]
-    found = iter(torch.autograd.grad(result, wanted, upstream, create_graph=again))
-    return result, [next(found) if each.requires_grad else None for each in views]

@@ -1,5 +1,6 @@
 """Running a problem by the best solution that is known, with nothing measured."""
 
+from collections.abc import Hashable
 from typing import Any
 
 from miopy.execution import cache, placement, planning
@@ -42,3 +43,12 @@ def execute(
     registry.expect_problem(problem)
     call = planning.bind(planning.as_given, problem, arrays, handle, solver)
     return cache.remember(calls, [*arrays.values()], call.__call__)(arrays)
+
+
+def execute_posed(pose: planning.Pose, given: Hashable, **arrays: Any) -> Arrays:
+    """The same for a problem that follows from its arrays' layouts, and is made only if need be."""
+    arrays = without_none(arrays)
+    calls, like = cache.calls(pose, given, *arrays), [*arrays.values()]
+    if not (call := cache.find(calls, like)):
+        call = cache.remember(calls, like, planning.bind(pose, given, arrays))
+    return call(arrays)  # type: ignore[no-any-return]

@@ -5,11 +5,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from miopy.problems.norms.root_mean_square import FLOAT32_EPSILON
-
-
-def is_autocasting(tensor: Tensor) -> bool:
-    device = tensor.device.type
-    return device != "meta" and torch.is_autocast_enabled(device)
+from miopy.torch.kinds import is_autocasting
 
 
 def _wide(x: Tensor) -> Tensor:

@@ -56,6 +56,17 @@ def is_jit_tracing() -> bool:
     return bool(torch.jit.is_tracing())  # type: ignore[attr-defined, no-untyped-call]
 
 
+def is_autocasting(tensor: Tensor) -> bool:
+    device = tensor.device.type
+    return device != "meta" and torch.is_autocast_enabled(device)
+
+
+def product_dtype(tensor: Tensor) -> torch.dtype:
+    """The dtype in which a matrix product takes this tensor."""
+    is_cast = is_autocasting(tensor) and tensor.dtype in FLOATS
+    return torch.get_autocast_dtype(tensor.device.type) if is_cast else tensor.dtype
+
+
 def in_memory(tensors: Sequence[Tensor]) -> tuple[Tensor, ...]:
     """The tensors as distinct objects, as a guard demands, whose memory holds their values."""
     resolved: list[Tensor] = []

@@ -12,6 +12,7 @@ from torch_calls import upstream_for
 
 import miopy
 import miopy.torch
+from miopy.execution import planning
 from miopy.torch.functional import linear_cross_entropy
 from miopy.torch.linear_loss.chunks import chunk_rows
 
@@ -77,6 +78,14 @@ def test_a_frozen_operand(frozen, reduction, device):
     tensors = operands(device)
     tensors[frozen].requires_grad_(False)
     assert_exact(*tensors, reduction=reduction)
+
+
+def test_a_new_number_of_rows_is_not_planned_again(device, monkeypatch):
+    options = {"softcap": 3.0, "label_smoothing": 0.1}
+    assert_exact(*operands(device, rows=36), **options)
+    monkeypatch.setattr(planning, "_decide", lambda *given: pytest.fail("it was planned"))
+    for rows in 38, 40, 42:
+        assert_exact(*operands(device, rows=rows), **options)
 
 
 def test_other_forms_of_the_operands(device):

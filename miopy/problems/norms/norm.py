@@ -7,8 +7,8 @@ from typing import Any, Self
 from pydantic import Field, field_validator
 
 from miopy.plan import KERNELS
-from miopy.problems.declaration import Operator, Output, operand_names
-from miopy.problems.problem import Operands
+from miopy.problems.declaration import Operator, Output, operand_names, output_names
+from miopy.problems.problem import Operands, Problem
 from miopy.problems.rowwise import MAX_INDEXED_LENGTH, RowwiseOperator
 from miopy.problems.sample_case import (
     BACKWARD,
@@ -77,6 +77,18 @@ class Norm(RowwiseOperator):
     def length(self) -> int:
         return math.prod(self.row_shape)
 
+    @classmethod
+    def _like_input(cls) -> list[str]:
+        return [name for name in operand_names(cls) if cls.model_fields[name].is_required()]
+
+    def row_operands(self, problem: Problem) -> tuple[list[str], list[str]]:
+        """For the formula of this problem or of its backward: its `inputs` and its `outputs`."""
+        terms, results = self._like_input(), list(output_names(type(self)))
+        if problem is self:
+            return terms, results
+        kept = [name for name in self.backward_inputs() if name in (*terms, *results)]
+        return kept + [f"grad_{name}" for name in results], [f"grad_{name}" for name in terms]
+
     def check(self) -> None:
         shape, row = self.input.shape, self.row_shape
         if not row or shape[-len(row) :] != row:
@@ -84,7 +96,7 @@ class Norm(RowwiseOperator):
             raise ValueError(f"{name}: expected one or more last sizes of {shape}, got {row}")
         for name in operand_names(type(self)):
             if tensor := getattr(self, name):
-                is_whole = type(self).model_fields[name].is_required()
+                is_whole = name in self._like_input()
                 expect_float(name, tensor)
                 expect_shape(name, tensor, shape if is_whole else row)
                 if not is_whole and tensor.size > MAX_INDEXED_LENGTH:

@@ -8,7 +8,7 @@ from pydantic import Field
 
 from miopy.accuracy import Answer, total
 from miopy.dtypes import Array, as_float32
-from miopy.problems.norms.norm import FORMULAS, Norm, ResidualSum
+from miopy.problems.norms.norm import FORMULAS, Norm
 from miopy.problems.problem import Problem
 from miopy.problems.rowwise import RowFormula
 
@@ -58,11 +58,8 @@ class RootMeanSquare(Norm):
         return as_float32(getattr(self, "offset", 0.0))
 
     def row_formula(self, problem: Problem) -> RowFormula:
-        backward, adds, eps = problem is not self, isinstance(self, ResidualSum), epsilon(self.eps)
-        terms, results = ["input", "residual"][: 1 + adds], ["output", "sum"][: 1 + adds]
-        if backward:
-            upstream = [f"grad_{name}" for name in results]
-            terms, results = ["sum" if adds else "input", *upstream], [f"grad_{n}" for n in terms]
+        backward, eps = problem is not self, epsilon(self.eps)
+        terms, results = self.row_operands(problem)
         return RowFormula(
             FORMULAS / "rms_norm.hip",
             self.dims,
@@ -72,7 +69,7 @@ class RootMeanSquare(Norm):
             column_sums=["grad_weight"] if backward else [],
             sums=1 + backward,
             row_floats=2,
-            defines={"BACKWARD": backward, "ADDS": adds, "OFFSET": self._offset != 0},
+            defines={"BACKWARD": backward, "ADDS": len(results) > 1, "OFFSET": self._offset != 0},
             arguments=[eps, 1 / max(self.length, 1), eps * self.length, self._offset],
         )
 

@@ -3,7 +3,6 @@
 A chunk's logits are overwritten by their own gradient, from which two more products follow.
 """
 
-import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -12,9 +11,11 @@ from torch import Tensor
 
 import miopy
 from miopy.arrays.torch_private import whole_or_eager
-from miopy.problems import Backward, Operator, TensorDescriptor
+from miopy.execution.immediate import execute_posed
+from miopy.problems import Backward, TensorDescriptor
 from miopy.solvers.indexing import ceil_div
 from miopy.torch import custom_ops
+from miopy.torch.op import Layouts
 from miopy.torch.reporting import count_served
 
 NAME = "linear_cross_entropy"
@@ -23,6 +24,7 @@ _SCHEMA = (
     "Tensor? upstream, bool[] wanted, ScalarType dtype, int ignore_index, float label_smoothing, "
     "float? softcap, float z_loss) -> Tensor[]"
 )
+_OPTIONS = ("ignore_index", "label_smoothing", "softcap", "z_loss")
 _MOST_ROWS, _FEW_ROWS, _TILE = 4096, 1024, 128
 _PITCH = 64
 """Rows of logits start at multiples of this, or an odd vocabulary would slow the products."""
@@ -52,21 +54,16 @@ def _multiply(a: Tensor, b: Tensor, out: Tensor, adds: bool = False) -> None:
         out.addmm_(a.float(), b.float(), beta=int(adds))
 
 
-def _described(tensor: Tensor | None) -> Any:
-    return None if tensor is None else (tuple(tensor.shape), tensor.stride(), tensor.dtype)
+def _forward(options: Any, layouts: Layouts) -> miopy.CappedCrossEntropyLoss:
+    operands = {n: layouts[n]._asdict() for n in ("input", "target", "weight") if n in layouts}
+    fixed = {"reduction": "none", "output_dtype": "float32"}
+    return miopy.CappedCrossEntropyLoss.model_validate(operands | fixed | dict(options))
 
 
-@functools.lru_cache(256)
-def _problems(operands: Any, upstream: Any, options: Any) -> tuple[Operator, Backward | None]:
-    def descriptor(shape: Any, strides: Any, dtype: Any) -> TensorDescriptor:
-        return TensorDescriptor(shape=shape, strides=strides, dtype=dtype)
-
-    fields = {name: descriptor(*each) for name, each in operands if each} | dict(options)
-    fields |= {"reduction": "none", "output_dtype": "float32", "save": upstream is not None}
-    forward = miopy.CappedCrossEntropyLoss.model_validate(fields)
-    if upstream is None:
-        return forward, None
-    return forward, forward.backward(descriptor(*upstream), grad_input=forward.input)
+def _backward(options: Any, layouts: Layouts) -> Backward:
+    forward = _forward(options, layouts)
+    upstream = TensorDescriptor(**layouts["grad_output"]._asdict())
+    return forward.backward(upstream, grad_input=forward.input)
 
 
 def _fake(input: Tensor, linear_weight: Tensor, *others: Any) -> list[Tensor]:
@@ -90,9 +87,7 @@ def _run(
 ) -> list[Tensor]:
     results = _fake(input, linear_weight, linear_bias, target, weight, upstream, wanted)
     losses, grad_input, grad_weight, grad_bias = results
-    options = tuple(
-        zip(("ignore_index", "label_smoothing", "softcap", "z_loss"), values, strict=True)
-    )
+    options = (*zip(_OPTIONS, values, strict=True), ("save", upstream is not None))
     (rows, features), classes = input.shape, len(linear_weight)
     step = chunk_rows(rows, features)
     room = input.new_empty(step, classes + -classes % _PITCH, dtype=dtype)
@@ -109,12 +104,10 @@ def _run(
         else:
             torch.addmm(linear_bias.to(dtype), x, matrix.T, out=logits)
         operands: dict[str, Any] = {"input": logits, "target": target[chunk], "weight": weight}
-        scales = None if upstream is None else upstream.expand(rows)[chunk]
-        described = tuple((name, _described(tensor)) for name, tensor in operands.items())
-        forward, backward = _problems(described, _described(scales), options)
-        saved = miopy.execute(forward, output=losses[chunk], **operands).get("saved")
-        if backward:
-            miopy.execute(backward, saved=saved, grad_output=scales, grad_input=logits, **operands)
+        saved = execute_posed(_forward, options, output=losses[chunk], **operands).get("saved")
+        if upstream is not None:
+            operands |= {"saved": saved, "grad_output": upstream.expand(rows)[chunk]}
+            execute_posed(_backward, options, grad_input=logits, **operands)
         if wanted[0]:
             _multiply(logits, matrix, grad_input[chunk])
         if wanted[1]:

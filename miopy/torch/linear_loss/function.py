@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from miopy.errors import MiopyError
 from miopy.torch import compositions, fallback, kinds, reporting
+from miopy.torch.kinds import is_autocasting, product_dtype
 from miopy.torch.linear_loss.chunks import NAME
 from miopy.torch.linear_loss.gradients import LinearLoss, Recipe
 
@@ -43,7 +44,7 @@ def linear_cross_entropy(
     reason = "options=" if options is not None else obstacle(operands, *chosen)
     if not reason:
         loss = float32_loss(operands, *chosen, softcap, z_loss)
-        return loss if compositions.is_autocasting(input) else loss.to(input.dtype)
+        return loss if is_autocasting(input) else loss.to(input.dtype)
     if original and softcap is None and not z_loss and reason != fallback.EXPORT:
         loss = original(
             input,
@@ -60,11 +61,6 @@ def linear_cross_entropy(
         loss = _unchunked(operands, *chosen, softcap, z_loss)
     reporting.admit_fallback(NAME, reason, reason == fallback.EXPORT)
     return loss
-
-
-def _product_dtype(tensor: Tensor) -> torch.dtype:
-    device = tensor.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
 
 
 def obstacle(
@@ -89,7 +85,7 @@ def obstacle(
         and input.shape == (*target.shape, features)
         and all(each is None or each.shape == (classes,) for each in (linear_bias, weight))
         and all(
-            each is None or _product_dtype(each) == _product_dtype(input) for each in operands[1:3]
+            each is None or product_dtype(each) == product_dtype(input) for each in operands[1:3]
         )
     )
     if not fits:
@@ -113,7 +109,7 @@ def float32_loss(
 ) -> Tensor:
     input, linear_weight, linear_bias, target, weight = operands
     ignored = -100 if ignore_index is None else ignore_index
-    recipe = Recipe(reduction, _product_dtype(input), ignored, label_smoothing, softcap, z_loss)
+    recipe = Recipe(reduction, product_dtype(input), ignored, label_smoothing, softcap, z_loss)
     trains = torch.is_grad_enabled()
     wanted = [trains and each is not None and each.requires_grad for each in operands[:3]]
     is_batch = input.dim() == 2

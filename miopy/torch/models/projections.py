@@ -9,7 +9,6 @@ from torch.nn import functional as F
 
 from miopy.arrays.torch_private import saved_tensor_hooks
 from miopy.torch import kinds
-from miopy.torch.compositions import is_autocasting
 from miopy.torch.fallback import by_autograd
 from miopy.torch.fused_op import FusedOp
 from miopy.torch.models import shortcuts
@@ -28,10 +27,9 @@ def _serves(x: Tensor, modules: Sequence[Any]) -> bool:
 
 def _cast(tensors: Sequence[Any]) -> Sequence[Any]:
     """As autocast would for `F.linear`."""
-    if not is_autocasting(tensors[0]):
+    if not kinds.is_autocasting(tensors[0]):
         return tensors
-    dtype = torch.get_autocast_dtype(tensors[0].device.type)
-    return [t.to(dtype) if t is not None and t.dtype in kinds.FLOATS else t for t in tensors]
+    return [None if t is None else t.to(kinds.product_dtype(t)) for t in tensors]
 
 
 def _rows(x: Tensor) -> Tensor:

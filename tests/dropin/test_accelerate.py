@@ -32,19 +32,22 @@ def pair(*args, **kwargs):
     return ours, tiny(*args, **kwargs)
 
 
-def kept_for_the_backward(model, **given):
+def backward_nodes(model):
+    waiting, seen = [model(**batch()).loss.grad_fn], set()
+    while waiting:
+        if (node := waiting.pop()) is not None and node not in seen:
+            seen.add(node)
+            waiting += [following for following, _ in node.next_functions]
+    return seen
+
+
+def kept_for_the_backward(model):
     """Each saved tensor's shape, read from the graph, since a hook would change what is kept."""
-    shapes, nodes, seen = [], [model(**batch() | given).loss], set()
-    nodes.append(nodes[0].grad_fn)
-    while len(nodes) > 1:
-        if (node := nodes.pop()) is None or node in seen:
-            continue
-        seen.add(node)
-        saved = [getattr(node, name) for name in dir(node) if name.startswith("_saved_")]
+    saved = []
+    for node in backward_nodes(model):
+        saved += [getattr(node, name) for name in dir(node) if name.startswith("_saved_")]
         saved += getattr(node, "saved_tensors", ())
-        shapes += [tuple(each.shape) for each in saved if torch.is_tensor(each)]
-        nodes += [following for following, _ in node.next_functions]
-    return shapes
+    return [tuple(each.shape) for each in saved if torch.is_tensor(each)]
 
 
 @each_type
@@ -136,6 +139,11 @@ def test_no_logits_and_no_gated_product_are_kept():
     assert (24, VOCABULARY) in theirs
     assert not [shape for shape in ours if shape[-1:] == (VOCABULARY,) and len(shape) > 1]
     assert sum(shape in ((2, 12, 96), (24, 96)) for shape in ours) == 2 * 2
+
+
+def test_packed_heads_are_split_and_not_sliced():
+    ours, theirs = ({node.name() for node in backward_nodes(each)} for each in pair("phi3"))
+    assert "SliceBackward0" in theirs - ours
 
 
 @pytest.mark.parametrize(

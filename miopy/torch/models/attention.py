@@ -5,11 +5,15 @@ So caches, windows and attention's implementations stay transformers' own affair
 
 import inspect
 from collections.abc import Callable
+from itertools import accumulate, pairwise, starmap
+from types import EllipsisType
 from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from miopy.torch import fused
+from miopy.torch.models import shortcuts
 from miopy.torch.models.norm_modules import is_fusable
 from miopy.torch.models.projections import project
 from miopy.torch.models.replacement import Replacement, is_transformers
@@ -27,6 +31,30 @@ class _Unnormed(NamedTuple):
 
     def transpose(self, first: int, second: int) -> "_Unnormed":
         return _Unnormed(self.heads.transpose(first, second), self.norm)
+
+
+class _Packed:
+    """Phi-3's queries, keys and values in one tensor, whose slices are the parts of one split.
+
+    That has one pass for a backward. Each true slice's fills a whole tensor, to be added up.
+    """
+
+    def __init__(self, whole: Tensor, sizes: list[int]) -> None:
+        spans = starmap(range, pairwise(accumulate(sizes, initial=0)))
+        self._whole, self._parts = (
+            whole,
+            dict(zip(spans, torch.split(whole, sizes, -1), strict=True)),
+        )
+
+    def __getitem__(self, index: Any) -> Tensor:
+        match index:
+            case (EllipsisType(), slice() as last):
+                if (span := range(self._whole.shape[-1])[last]) in self._parts:
+                    return self._parts[span]
+        return self._whole[index]
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._whole, name)
 
 
 def _rotated(x: Tensor | _Unnormed, cos: Tensor, sin: Tensor) -> Tensor:
@@ -61,6 +89,13 @@ class _StandIn:
         for name in _NORMS:
             if is_fusable(norm := getattr(module, name, None)):
                 setattr(self, name, _deferring(norm))
+
+    def qkv_proj(self, x: Tensor) -> Tensor | _Packed:
+        whole: Tensor = self._module.qkv_proj(x)
+        if not shortcuts.suit_forward([whole]):
+            return whole
+        keys = self.num_key_value_heads * self.head_dim
+        return _Packed(whole, [whole.shape[-1] - 2 * keys, keys, keys])
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._module, name)

@@ -11,6 +11,7 @@ import typer
 from miopy.bench.traffic import fewest_bytes
 from miopy.cli import miopen, npy, options, shared_options
 from miopy.cli.console import config_text, counted, device_text
+from miopy.cli.miopen_bases import BASES
 from miopy.dtypes import Array
 from miopy.execution.choice import ranked
 from miopy.execution.solution import Solution
@@ -119,7 +120,7 @@ def driver(
     if help and args:
         shared_options.show_help(context, f"Flags of {args[0]}", list(miopen.flags_of(args[0])))
     if help:
-        names = ((name, f"{name}fp16, {name}bfp16") for name in miopen.BASES)
+        names = ((name, f"{name}fp16, {name}bfp16") for name in BASES)
         shared_options.show_help(context, "Operators, in float32 and in the 16-bit types", names)
     command = miopen.parse(args or ())
     handle = Handle(backend, device)

@@ -4,7 +4,6 @@ import errno
 import io
 import re
 import shlex
-from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,7 +12,7 @@ import click
 
 from miopy.cli import miopen, options
 from miopy.cli.argv import expect_values
-from miopy.cli.console import counted
+from miopy.cli.console import complain, counted
 from miopy.errors import MiopyError
 from miopy.problems import Problem
 from miopy.runtime import files
@@ -109,38 +108,55 @@ def _canonical(problem: Problem) -> str:
     return (operator if is_forward else problem.model_copy(update={"forward": operator})).key
 
 
+def _problems(command: _Command) -> list[Problem]:
+    if not command.is_miopen:
+        return [options.parse(list(command.args()))]
+    name = re.match(r"[A-Za-z]\w{0,39}(?!\S)", command.text, re.ASCII)
+    if name and not miopen.knows(name[0]):
+        raise MiopyError(f"miopy lacks {name[0]}")
+    return miopen.parse(list(command.args())).problems
+
+
+def _warn_of_skipped(path: Path, cause: str, numbers: list[int]) -> None:
+    first, *others = sorted(set(numbers))
+    listed = ", ".join(map(str, others[:_MAX_REPORTED]))
+    more = f" and {len(others) - _MAX_REPORTED:,} more" if others[_MAX_REPORTED:] else ""
+    likewise = f" (also at {listed}{more})" if others else ""
+    complain(f"{path}:{first}: skipped: {cause}{likewise}", "warning")
+
+
 def read(path: Path) -> Workload:
-    """The problems in a file. Nothing in it is run, or given to a shell."""
+    """The problems in a file. Nothing in it is run, or given to a shell.
+
+    MIOpen's flags vary between its releases, so a line of its own that cannot be read is skipped.
+    """
     commands, others = _commands(path)
     problems: dict[str, Problem] = {}
-    lacking: Counter[str] = Counter()
+    unread: dict[str, list[int]] = {}
     malformed = []
     for command, numbers in commands.items():
-        name = re.match(r"[A-Za-z]\w{0,39}(?!\S)", command.text, re.ASCII)
-        if command.is_miopen and name and not miopen.knows(name[0]):
-            lacking[name[0]] += len(numbers)
-            continue
         try:
-            args = list(command.args())
-            found = miopen.parse(args).problems if command.is_miopen else [options.parse(args)]
+            problems.update((_canonical(problem), problem) for problem in _problems(command))
         except MiopyError as error:
+            if command.is_miopen:
+                unread.setdefault(str(error), []).extend(numbers)
+                continue
             malformed.append(f"{path}:{numbers[0]}: {error}")
             if len(malformed) == _MAX_REPORTED:
                 malformed.append("and perhaps more")
                 break
-        else:
-            problems.update((_canonical(problem), problem) for problem in found)
     if malformed:
         raise MiopyError("\n".join(malformed))
+    for cause, numbers in unread.items():
+        _warn_of_skipped(path, cause, numbers)
 
     skipped = f"skipped {counted(others, 'other line')}"
-    if lacking:
-        names = ", ".join(f"{name}: {count}" for name, count in lacking.most_common(_MAX_REPORTED))
-        skipped += f" and {counted(lacking.total(), 'MIOpen command')} that miopy lacks ({names})"
+    if lost := sum(map(len, unread.values())):
+        skipped += f" and {counted(lost, 'MIOpenDriver command')}"
     if not problems:
         raise MiopyError(
             f"{path}: expected UTF-8 text with `miopy run` or MIOpenDriver commands; {skipped}"
         )
-    used = sum(map(len, commands.values())) - lacking.total()
+    used = sum(map(len, commands.values())) - lost
     summary = f"{counted(len(problems), 'problem')} from {counted(used, 'command')}; {skipped}"
     return Workload(list(problems.values()), summary)

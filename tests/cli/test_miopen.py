@@ -59,6 +59,17 @@ MEANINGS = {
     "nllloss --input_dims 2,3 --ignore_index -100 --reduce mean --contiguous 1": [
         "nll_loss --shape 2x3 --target-dtype int32"
     ],
+    "t5layernorm": [
+        "rms_norm --shape 100x3x32x32 --eps 1e-5",
+        "rms_norm --shape 100x3x32x32 --eps 1e-5 --direction backward",
+    ],
+    "t5layernormbfp16 --input 4x6 --eps 0.5 --mode 6 -F 1": [
+        "rms_norm --shape 4x6 --dtype bfloat16 --weight-shape 6 --eps 0.5"
+    ],
+    "t5layernormfp32 -n 2 -c 3 -W 8 -F 2 -m 6": [
+        "rms_norm --shape 2x3x8 --weight-shape 8 --eps 1e-5 --direction backward"
+    ],
+    "rope": ["rope --shape 100x3x32x32 --cos-shape 3x32x32 --sin-shape 3x32x32 --interleaved"],
 }
 
 
@@ -86,6 +97,8 @@ def test_it_runs_both_directions_and_times_only_when_asked(cli):
         "hingeembeddinglossbfp16 -s 3x5x7 -c 0 -R mean",
         "softmarginloss -D 3x5x7 -C 0 -R sum",
         "nlllossfp16 -D 3,5,7 -c 0 -g 2 -R mean",
+        "t5layernormfp16 -X 3x5x7 -m 6",
+        "ropebfp16 -X 2x3x5x8",
     ],
 )
 def test_each_base_name_verifies(cli, words):

@@ -41,9 +41,31 @@ def read(content):
 def test_a_raw_log():
     assert read(LOG) == (
         PROBLEMS,
-        "4 problems from 6 commands; "
-        "skipped 2 other lines and 2 MIOpen commands that miopy lacks (convfp16: 2)",
+        "4 problems from 6 commands; skipped 2 other lines and 2 MIOpenDriver commands",
     )
+
+
+def test_an_unreadable_miopen_line_is_skipped_with_its_line_and_cause(capsys):
+    lines = [
+        "MIOpenDriver softmax -q 1",
+        "MIOpenDriver softmaxv3 -I 2x3",
+        "miopy driver softmax -n many",
+        "MIOpenDriver rope -X 2x3",
+        "MIOpenDriver softmax -n '2",
+        "MIOpenDriver rope -q 2",
+        *(f"MIOpenDriver convfp16 -n {n % 3}" for n in range(13)),
+    ]
+    assert read("\n".join(lines)).problems == PROBLEMS[:1]
+    causes = {
+        1: "no such option: '-q'; --help lists the options (also at 6)",
+        3: "--batchsize (-n): expected an integer, got 'many'",
+        4: "cos: expected an even last size of at most 3, got 3",
+        5: "a quotation is not closed",
+        7: "miopy lacks convfp16 (also at 8, 9, 10, 11, 12, 13, 14, 15, 16, 17 and 2 more)",
+    }
+    assert capsys.readouterr().err.splitlines() == [
+        f"miopy: warning: log:{line}: skipped: {cause}" for line, cause in causes.items()
+    ]
 
 
 @pytest.mark.parametrize(
@@ -80,7 +102,7 @@ def test_each_malformed_command_is_reported_with_its_line():
         "bar\rbar\rbar",
         "miopy run softmax --shape 2x",
         "miopy run softmax --shape 2",
-        "MIOpenDriver softmax -q 1",
+        "miopy run softmax -q 1",
         "miopy run softmax --shape '2",
         "miopy run softmax --shape 2 \\",
         "miopy run softmax --data input=x.npy",
@@ -112,7 +134,7 @@ def test_no_shell_sees_a_line(tail):
     [
         ("", "expected UTF-8 text with `miopy run` or MIOpenDriver commands"),
         (LOG.encode("utf-16"), "expected UTF-8 text"),
-        ("MIOpenDriver conv -n 1", r"miopy lacks \(conv: 1\)"),
+        ("MIOpenDriver conv -n 1", "skipped 0 other lines and 1 MIOpenDriver command"),
         (LOG.replace("workload 1", "workload 2"), "log:1: expected workload version 1, got 2"),
     ],
     ids=["empty", "utf-16", "nothing-known", "newer"],

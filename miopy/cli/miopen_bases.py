@@ -1,0 +1,170 @@
+"""Each of MIOpenDriver's base names: its flags, and the problem that they describe."""
+
+from typing import Any
+
+import miopy
+from miopy.cli.miopen_flags import BIT, COMMON, THREE, Flag, Values, base
+from miopy.problems import Operator, TensorDescriptor
+from miopy.problems.tensor import dense
+
+
+def _tensor(values: Values, **changed: Any) -> TensorDescriptor:
+    return TensorDescriptor(**{"shape": values["shape"], "dtype": values["dtype"], **changed})
+
+
+def _swapped(tensor: TensorDescriptor, values: Values) -> TensorDescriptor:
+    """Unless it is to be contiguous, the first and last dims trade places in memory."""
+    order = list(range(len(tensor.shape)))
+    if order and not values["contiguous"]:
+        order[0], order[-1] = order[-1], order[0]
+    return dense(tensor.shape, tensor.dtype, order)
+
+
+def _spaced(values: Values) -> TensorDescriptor:
+    """Unless it is to be contiguous, the outermost stride is doubled."""
+    outermost, *inner = _tensor(values).strides
+    return _tensor(values, strides=(outermost * (1 if values["contiguous"] else 2), *inner))
+
+
+def _normalised(values: Values, **parameters: Any) -> Operator:
+    operator = miopy.LogSoftmax if values["algorithm"] == 2 else miopy.Softmax
+    return operator(input=_tensor(values), **parameters)
+
+
+def _softmax(values: Values) -> Operator:
+    over = {"dim": 1} if values["mode"] else {"mode": "instance"}
+    shape = tuple(values[size] for size in "nchw")
+    blend = {name: values[name] for name in ("alpha", "beta")}
+    return _normalised(values | {"shape": shape}, **over, **blend)
+
+
+def _softmax_v3(values: Values) -> Operator:
+    return _normalised(values, dim=values["dim"])
+
+
+def _smooth_l1(values: Values) -> Operator:
+    x = _tensor(values)
+    return miopy.SmoothL1Loss(
+        input=x, target=_swapped(x, values), reduction=values["reduction"], beta=values["beta"]
+    )
+
+
+def _margin_ranking(values: Values) -> Operator:
+    x = _swapped(_tensor(values), values)
+    return miopy.MarginRankingLoss(
+        input1=x, input2=x, target=x, reduction=values["reduction"], margin=values["margin"]
+    )
+
+
+def _hinge_embedding(values: Values) -> Operator:
+    target = _tensor(values, dtype="int8")
+    return miopy.HingeEmbeddingLoss(
+        input=_spaced(values), target=target, reduction=values["reduction"], margin=values["margin"]
+    )
+
+
+def _soft_margin(values: Values) -> Operator:
+    strides = values["strides"]
+    x = _spaced(values) if strides == (-1,) else _tensor(values, strides=strides)
+    return miopy.SoftMarginLoss(input=x, target=_tensor(values), reduction=values["reduction"])
+
+
+def _nll(values: Values) -> Operator:
+    x = _tensor(values)
+    target = dense(miopy.NLLLoss.operands_for(x)["target"].shape, "int32")
+    return miopy.NLLLoss(
+        input=x,
+        target=_swapped(target, values),
+        reduction=values["reduction"],
+        ignore_index=values["ignore_index"],
+    )
+
+
+def _t5_layer_norm(values: Values) -> Operator:
+    logged = tuple(values[size] for size in _LOGGED_SIZES if values[size])
+    x = _tensor(values, shape=logged or values["shape"])
+    weight = _tensor(values, shape=x.shape[-1:]) if values["mode"] == 6 else None
+    return miopy.RMSNorm(input=x, weight=weight, eps=values["eps"])
+
+
+def _rope(values: Values) -> Operator:
+    table = _tensor(values, shape=values["shape"][1:])
+    return miopy.RoPE(input=_tensor(values), cos=table, sin=table, interleaved=True)
+
+
+_REDUCTIONS = ("none", "sum", "mean")
+_BOTH_WAYS = COMMON["forw"]._replace(default=0)
+_INPUT = Flag("--input", "-X", (100, 3, 32, 32))
+_LOGGED_SIZES = {
+    "n": Flag("--batchsize", "-n", 0),
+    "c": Flag("--in_channels", "-c", 0),
+    "d": Flag("--in_d", "-D", 0),
+    "h": Flag("--in_h", "-H", 0),
+    "w": Flag("--in_w", "-W", 0),
+}
+"""MIOpen logs a norm's sizes by these, though its driver takes `_INPUT`. 0 is no such dim."""
+
+BASES = {
+    "softmax": base(
+        _softmax,
+        n=Flag("--batchsize", "-n", 100),
+        c=Flag("--in_channels", "-c", 3),
+        h=Flag("--in_h", "-H", 32),
+        w=Flag("--in_w", "-W", 32),
+        alpha=Flag("--alpha", "-A", 1.0),
+        beta=Flag("--beta", "-B", 0.0),
+        algorithm=Flag("--algorithm", "-a", 1, THREE),
+        mode=Flag("--mode", "-m", 1, BIT),
+        forw=_BOTH_WAYS,
+    ),
+    "softmaxv3": base(
+        _softmax_v3,
+        shape=Flag("--input_lengths", "-I", (2, 10)),
+        dim=Flag("--dim", "-D", 1),
+        algorithm=Flag("--algorithm", "-A", 1, THREE),
+    ),
+    "smoothl1loss": base(
+        _smooth_l1,
+        shape=Flag("--input", "-D", (256, 4, 1, 1, 8723)),
+        contiguous=Flag("--Contiguous", "-C", 1, BIT),
+        reduction=Flag("--Reduction", "-R", "none", _REDUCTIONS),
+        beta=Flag("--Beta", "-B", 1.0),
+    ),
+    "marginrankingloss": base(
+        _margin_ranking,
+        shape=Flag("--dims", "-d", (16, 3, 64, 64, 2)),
+        contiguous=Flag("--is-contiguous", "-C", 1, BIT),
+        reduction=Flag("--reduction", "-R", "none", _REDUCTIONS),
+        margin=Flag("--margin", "-M", 0.0),
+    ),
+    "hingeembeddingloss": base(
+        _hinge_embedding,
+        shape=Flag("--shape", "-s", (16, 512, 512)),
+        contiguous=Flag("--contiguous", "-c", 1, BIT),
+        reduction=Flag("--reduce", "-R", "none", _REDUCTIONS),
+        margin=Flag("--margin", "-M", 1.0),
+    ),
+    "softmarginloss": base(
+        _soft_margin,
+        shape=Flag("--dim", "-D", (4, 25, 4, 25)),
+        strides=Flag("--stride", "-S", (-1,)),
+        contiguous=Flag("--contiguous", "-C", 1, BIT),
+        reduction=Flag("--reduce", "-R", "none", _REDUCTIONS),
+    ),
+    "nllloss": base(
+        _nll,
+        shape=Flag("--input_dims", "-D", (16, 21, 21, 21, 10)),
+        contiguous=Flag("--contiguous", "-c", 1, BIT),
+        reduction=Flag("--reduce", "-R", "none", _REDUCTIONS),
+        ignore_index=Flag("--ignore_index", "-g", -1),
+    ),
+    "t5layernorm": base(
+        _t5_layer_norm,
+        shape=_INPUT,
+        **_LOGGED_SIZES,
+        eps=Flag("--eps", "-e", 1e-5),
+        mode=Flag("--mode", "-m", 5, (5, 6)),
+        forw=_BOTH_WAYS,
+    ),
+    "rope": base(_rope, shape=_INPUT),
+}

@@ -67,8 +67,12 @@ __all__ = [
 
 if TYPE_CHECKING:  # for editors and type checkers: an operator works without a line here
     from miopy.problems.activations.geglu import GeGLU as GeGLU
+    from miopy.problems.activations.gelu import GELU as GELU
+    from miopy.problems.activations.glu import GLU as GLU
     from miopy.problems.activations.log_softmax import LogSoftmax as LogSoftmax
+    from miopy.problems.activations.prelu import PReLU as PReLU
     from miopy.problems.activations.scaled_cast import ScaledCast as ScaledCast
+    from miopy.problems.activations.silu import SiLU as SiLU
     from miopy.problems.activations.softmax import Softmax as Softmax
     from miopy.problems.activations.swiglu import SwiGLU as SwiGLU
     from miopy.problems.losses.capped_cross_entropy import (

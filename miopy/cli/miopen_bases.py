@@ -92,6 +92,14 @@ def _rope(values: Values) -> Operator:
     return miopy.RoPE(input=_tensor(values), cos=table, sin=table, interleaved=True)
 
 
+def _glu(values: Values) -> Operator:
+    return miopy.GLU(input=_tensor(values), dim=values["dim"])
+
+
+def _prelu(values: Values) -> Operator:
+    return miopy.PReLU(input=_tensor(values), weight=_tensor(values, shape=(values["weight"],)))
+
+
 _REDUCTIONS = ("none", "sum", "mean")
 _BOTH_WAYS = COMMON["forw"]._replace(default=0)
 _INPUT = Flag("--input", "-X", (100, 3, 32, 32))
@@ -167,4 +175,13 @@ BASES = {
         forw=_BOTH_WAYS,
     ),
     "rope": base(_rope, shape=_INPUT),
+    "glu": base(
+        _glu, shape=Flag("--dim_lengths", "-D", (256, 512)), dim=Flag("--dim_to_split", "-R", 0)
+    ),
+    "prelu": base(
+        _prelu,
+        shape=Flag("--input", "-D", (256, 4, 1, 1, 8723), aliases=("--DimLengths",)),
+        weight=Flag("--NumParameters", "-P", 1),
+        verify=COMMON["verify"]._replace(default=0),
+    ),
 }

@@ -31,6 +31,13 @@ class Part(NamedTuple):
     start: int = 0
 
 
+class Struct(NamedTuple):
+    """A struct in a formula's file, and the values of its members in order."""
+
+    name: str
+    members: Mapping[str, Any]
+
+
 class PointwiseOperator(Operator):
     """An operator whose operands broadcast against each other.
 
@@ -79,6 +86,11 @@ class PointwiseOperator(Operator):
         values = {name: getattr(self, name) for name in names}
         return {name: as_float32(v) if isinstance(v, float) else v for name, v in values.items()}
 
+    @property
+    def struct(self) -> Struct:
+        """A subclass may let a parameter that is no number choose among several."""
+        return Struct(self.formula_struct, self.parameters)
+
     def parts(self, name: str, layout: Layout) -> dict[str, Part]:
         """The formula's operands that the operand `name` holds, or its gradient of `layout`."""
         return {name: Part(layout)}
@@ -93,6 +105,11 @@ class PointwiseOperator(Operator):
     def formula_operands(self) -> list[str]:
         taken = self.given.keys() | self.absent_values
         return [name for name in operand_names(type(self)) if name in taken]
+
+    @property
+    def formula_gradients(self) -> tuple[str, ...]:
+        """Those of `formula_operands` by which it has derivatives."""
+        return self.differentiable
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -145,7 +162,7 @@ class PointwiseOperator(Operator):
 
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         slopes = self.derivatives(*self._broadcast(arrays), *self.parameters.values())
-        pairs = itertools.product(output_names(type(self)), self.differentiable)
+        pairs = itertools.product(output_names(type(self)), self.formula_gradients)
         totals: dict[str, Answer] = {}
         for (output, name), slope in zip(pairs, slopes, strict=True):
             value, terms = slope.scaled(arrays[f"grad_{output}"] * self.output_factor)

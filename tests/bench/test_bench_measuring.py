@@ -40,8 +40,12 @@ def variants(op):
     if issubclass(BUILT_IN[op], Rotary):
         tables = {"first": tensor(5, 7, 6), "cos": tensor(7, 4), "sin": tensor(7, 4)}
         return [{}, tables, tables | {"interleaved": True}]
-    if op == "scaled_cast":
+    if op in ("scaled_cast", "silu", "prelu"):
         return [{}]
+    if op == "gelu":
+        return [{"approximate": "tanh"}, {}]
+    if op == "glu":
+        return [{"first": tensor(5, 6, 4), "dim": dim} for dim in (-1, 1)]
     if issubclass(BUILT_IN[op], SoftmaxOperator):
         return [{"dim": 1}, {"mode": "instance", "alpha": 0.3, "beta": 0.7}]
     more = {"weight": tensor(7), "ignore_index": 2} if issubclass(BUILT_IN[op], ClassLoss) else {}

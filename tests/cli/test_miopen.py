@@ -69,6 +69,11 @@ MEANINGS = {
     "t5layernormfp32 -n 2 -c 3 -W 8 -F 2 -m 6": [
         "rms_norm --shape 2x3x8 --weight-shape 8 --eps 1e-5 --direction backward"
     ],
+    "glu": ["glu --shape 256x512 --dim 0"],
+    "glufp16 --dim_lengths 3x4x5 --dim_to_split 1": ["glu --shape 3x4x5 --dtype float16 --dim 1"],
+    "prelu": ["prelu --shape 256x4x1x1x8723 --weight-shape 1"],
+    "prelu --DimLengths 2,3,4 -P 3 -F 2": ["prelu --shape 2x3x4 --direction backward"],
+    "prelu --input 2x3 --NumParameters 3": ["prelu --shape 2x3"],
     "rope": ["rope --shape 100x3x32x32 --cos-shape 3x32x32 --sin-shape 3x32x32 --interleaved"],
 }
 
@@ -98,6 +103,8 @@ def test_it_runs_both_directions_and_times_only_when_asked(cli):
         "softmarginloss -D 3x5x7 -C 0 -R sum",
         "nlllossfp16 -D 3,5,7 -c 0 -g 2 -R mean",
         "t5layernormfp16 -X 3x5x7 -m 6",
+        "glufp16 -D 3x6x7 -R 1",
+        "prelubfp16 -D 3x5x7 -P 5 -V 1",
         "ropebfp16 -X 2x3x5x8",
     ],
 )
@@ -117,6 +124,9 @@ def test_each_base_name_verifies(cli, words):
         ("softmax -a 3", "--algorithm (-a): expected one of 0, 1, 2"),
         ("softmax -i 0", "--iter (-i): expected 1 or more"),
         ("smoothl1loss -B -1", "--Beta (-B): expected greater than or equal to 0"),
+        ("glu -D 3x4", "expected an even size at dim 0"),
+        ("glu -R 2", "expected a dim of the shape (256, 512), got 2"),
+        ("prelu -P 3", "expected one element or the shape (4,), got (3,)"),
         ("softmarginloss -D 2x3 -S 1", "expected a stride for each dim"),
     ],
 )

@@ -4,7 +4,7 @@ import pytest
 import torch
 from features import EXPORT, FEATURES
 from torch.nn import functional as F
-from torch_calls import NAMES, evaluate
+from torch_calls import ACTIVATIONS, NAMES, evaluate
 
 import miopy.torch
 from miopy.problems import BUILT_IN
@@ -89,7 +89,8 @@ def cases():
 
 def test_every_built_in_is_in_a_table():
     """The last two are `linear_cross_entropy`'s."""
-    assert sorted(BUILT_IN) == sorted([*NAMES, *CALLS, "capped_cross_entropy", "scaled_cast"])
+    tabled = [*NAMES, *CALLS, *ACTIVATIONS, "capped_cross_entropy", "scaled_cast"]
+    assert sorted(BUILT_IN) == sorted(tabled)
 
 
 @pytest.mark.parametrize(("feature", "name", "device"), list(cases()))

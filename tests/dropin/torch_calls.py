@@ -15,6 +15,8 @@ NAMES = sorted(DROP_INS)
 THEIRS = {name: getattr(torch.nn.functional, name) for name in NAMES}
 OURS = {name: getattr(functional, name) for name in NAMES}
 LOSSES = [name for name in NAMES if "reduction" in DROP_INS[name].options]
+ACTIVATIONS = ["gelu", "glu", "prelu", "silu"]
+"""They have no drop-in."""
 FAMILIES = ["softmax", "cross_entropy", "nll_loss", "mse_loss", "hinge_embedding_loss"]
 """One operator for each way of keeping what its backward needs."""
 

@@ -116,3 +116,18 @@ def test_magnitudes_across_the_range_of_float32(operator, fields, handle):
     problem = operator(**data, **fields, reduction="none")
     check(problem, handle, data=data)
     check(problem.backward(), handle, data=data)
+
+
+@pytest.mark.parametrize(
+    ("operator", "fields"),
+    [(miopy.GELU, {}), (miopy.GELU, {"approximate": "tanh"}), (miopy.SiLU, {}), (miopy.GLU, {})],
+)
+def test_an_activation_over_its_whole_range(operator, fields, handle):
+    magnitudes = np.concatenate([np.linspace(0, 16, 20_000), np.geomspace(1e-38, 3e38, 20_000)])
+    x = np.concatenate([magnitudes, -magnitudes]).astype(np.float32)
+    if operator is miopy.GLU:
+        x = np.concatenate([np.ones_like(x), x])
+    problem = operator(input=x, **fields)
+    check(problem, handle, data={"input": x})
+    upstream = np.ones(problem.result.shape, np.float32)
+    check(problem.backward(), handle, data={"input": x, "grad_output": upstream})

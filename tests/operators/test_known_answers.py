@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from edge_cases import EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
+from edge_cases import ACTIVATION_EDGE_CASES, EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
 from pydantic import ValidationError
 
 import miopy
@@ -10,6 +10,7 @@ from miopy.problems import BUILT_IN
 from miopy.tuning import samples
 
 CASES = [case for case in EDGE_CASES + LAYER_EDGE_CASES if case.name not in FALLING_BACK]
+CASES += ACTIVATION_EDGE_CASES
 ANSWERED = [pytest.param(case, id=case.name) for case in CASES if not case.error]
 REFUSED = [pytest.param(case, id=case.name) for case in CASES if case.error]
 
@@ -51,7 +52,8 @@ def test_every_solver_gives_the_answer(case, save, handle):
 def test_the_reference_gives_the_answer(case):
     problem, arrays = described(case)
     output = samples.expected(problem, arrays)["output"].value
-    np.testing.assert_allclose(output, case.output, rtol=1e-12, strict=True)
+    cancelled = 1e-40 if case.op == "gelu" else 0  # PyTorch's 1 + tanh is 0 there, even in float64
+    np.testing.assert_allclose(output, case.output, rtol=1e-12, atol=cancelled, strict=True)
 
     wanted = gradients(case, problem)
     widened = {name: a if a.dtype == np.int64 else a.astype(float) for name, a in arrays.items()}

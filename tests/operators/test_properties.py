@@ -119,6 +119,21 @@ def norms(draw):
 
 
 @st.composite
+def activations(draw):
+    operator = draw(st.sampled_from([miopy.GLU, miopy.PReLU, miopy.GELU, miopy.SiLU]))
+    shape, fields = list(draw(shapes(least_rank=operator is miopy.GLU))), {}
+    if operator is miopy.GLU:
+        fields["dim"] = draw(st.integers(-len(shape), len(shape) - 1))
+        shape[fields["dim"]] *= 2
+    elif operator is miopy.PReLU:
+        slopes = draw(st.sampled_from([shape[1:2], (1,), ()]))
+        fields["weight"] = draw(tensors(slopes, draw(floats)))
+    elif operator is miopy.GELU:
+        fields["approximate"] = draw(st.sampled_from(["none", "tanh"]))
+    return draw(either_direction(operator(input=draw(tensors(shape, draw(floats))), **fields)))
+
+
+@st.composite
 def gates(draw):
     operator, dtype = draw(st.sampled_from([miopy.SwiGLU, miopy.GeGLU])), draw(floats)
     *rows, half = shape = draw(shapes(least_rank=1))
@@ -160,7 +175,10 @@ def fused_variants(draw):
     return draw(either_direction(forward))
 
 
-FAMILIES = [pointwise_losses, softmaxes, class_losses, norms, gates, rotations, fused_variants]
+FAMILIES = [
+    *(pointwise_losses, softmaxes, class_losses, norms),
+    *(activations, gates, rotations, fused_variants),
+]
 
 
 @pytest.mark.parametrize("examples", [10, pytest.param(40, marks=pytest.mark.full)])

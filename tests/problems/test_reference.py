@@ -1,5 +1,7 @@
 """The NumPy reference against PyTorch in float64, and the accuracy contract's own edges."""
 
+import math
+
 import numpy as np
 import pytest
 import torch
@@ -23,6 +25,13 @@ POINTWISE = {
 }
 CLASSES = [{}, {"weight": shaped(5), "ignore_index": 2}]
 VARIANTS = {
+    miopy.GELU: [((4, 50, 6), {"approximate": form}) for form in ("none", "tanh")],
+    miopy.SiLU: [((4, 5, 6), {})],
+    miopy.GLU: [((4, 2, 6), {"dim": dim}) for dim in (0, 1, -1)],
+    miopy.PReLU: [
+        *((shape, {}) for shape in ((), (5,), (1, 5), (4, 5), (3, 5, 4, 5))),
+        *(((4, 5, 6), {"last": shaped(*shape)}) for shape in ((), (1,))),
+    ],
     miopy.RMSNorm: [
         ((6,), {"normalized_shape": (6,), "eps": 0.25, "weight": last_dims(1)}),
         ((4, 5, 6), {"normalized_shape": (6,), "eps": 0.0}),
@@ -90,6 +99,13 @@ def test_the_reference_agrees_with_pytorch(operator):
         gradients = torch.autograd.grad(output, leaves, upstream)
         for answer, gradient in zip(answers.values(), gradients, strict=True):
             assert_same(answer, gradient)
+
+
+def test_gelus_reference_is_exact_far_into_its_tail():
+    x = np.linspace(-20, 20, 4001)
+    problem = miopy.GELU(input=x.astype(np.float32))
+    expected = [each * math.erfc(-each / math.sqrt(2)) / 2 for each in x]
+    np.testing.assert_allclose(problem.reference({"input": x})["output"].value, expected, 1e-12)
 
 
 def test_instance_mode_and_blending():

@@ -49,7 +49,7 @@ class PointwiseSolver(Solver):
 
     def declines(self, problem: Problem, device: Device) -> str | None:
         operator = cast(PointwiseOperator, problem.operator)
-        for name, value in operator.parameters.items():
+        for name, value in operator.struct.members.items():
             is_whole = isinstance(value, int) and abs(value) <= _MAX_WHOLE
             if not (is_whole or isinstance(value, float)):
                 return f"{name} is {value!r}, and a formula takes floats, and integers up to 2^24"
@@ -137,7 +137,7 @@ class Elements:
             f"Operand<{slot}, {element_type(o.layout.dtype)}, Access::{access}, {o.result}>"
             for slot, (o, access) in enumerate(zip(self.operands, accesses, strict=True))
         ]
-        parameters = operator.parameters.values()
+        parameters = operator.struct.members.values()
         members = [
             f"scalars[{i}]" if isinstance(value, float) else f"Whole{{scalars[{i}]}}"
             for i, value in enumerate(parameters, 1)
@@ -157,10 +157,10 @@ class Elements:
                 "TASK": self.task,
                 "INPUTS": ", ".join(types[: len(self.inputs)]),
                 "OUTPUTS": ", ".join(types[len(self.inputs) :]),
-                "FORMULA": operator.formula_struct,
+                "FORMULA": operator.struct.name,
                 "OPERANDS": ", ".join(arguments_from_x),
                 "VALUES": len(output_names(type(operator))),
-                "GRADIENTS": len(operator.differentiable),
+                "GRADIENTS": len(operator.formula_gradients),
                 "PARAMETERS": len(parameters),
                 "MEMBERS": ", ".join(members),
                 "SLOPE_SIGNS": ", ".join(map(str, operator.slope_signs)),
@@ -209,11 +209,11 @@ def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
     direct, summed = [], []
     for name in problem.wanted:
         for of, (layout, start) in operator.parts(name, written[f"grad_{name}"].layout).items():
-            gradient = Operand(f"grad_{name}", layout, operator.differentiable.index(of), start)
+            gradient = Operand(f"grad_{name}", layout, operator.formula_gradients.index(of), start)
             if layout.size == math.prod(operator.shape):
                 direct.append(gradient)
             elif layout.size:
                 summed.append(Elements(problem, task, operator.shape, inputs, [gradient]))
     if "output" in written:
-        direct.append(Operand("output", written["output"].layout, len(operator.differentiable)))
+        direct.append(Operand("output", written["output"].layout, len(operator.formula_gradients)))
     return Elements(problem, task, operator.shape, inputs, direct) if direct else None, summed

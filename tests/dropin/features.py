@@ -11,6 +11,7 @@ from contextlib import nullcontext
 from functools import partial
 from typing import NamedTuple
 
+import pytest
 import torch
 from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.autograd import forward_ad
@@ -48,6 +49,18 @@ def feature(fallback=None, refusal=..., tolerance=1e-5, is_slow=False, needs_gpu
         return run
 
     return add
+
+
+def against_features(columns, one_in, keep=lambda title, feature: True):
+    """A test's (feature, *column, device). CI runs a slow feature on `one_in` so many columns."""
+    for row, (title, feature) in enumerate(FEATURES.items()):
+        for index, column in enumerate(columns if keep(title, feature) else ()):
+            for device in ("cuda",) if feature.needs_gpu else ("cpu", "cuda"):
+                marks = [pytest.mark.gpu] * (device == "cuda")
+                if feature.is_slow:
+                    marks.append(pytest.mark.long if (row + index) % one_in else pytest.mark.full)
+                label = "-".join([title, *column, device])
+                yield pytest.param(feature, *column, device, marks=marks, id=label)
 
 
 def leaves(model, inputs):

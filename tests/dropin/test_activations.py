@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from features import FEATURES
+from features import against_features
 from torch_calls import ACTIVATIONS
 
 import miopy.torch
@@ -23,21 +23,13 @@ class Layer(torch.nn.Module):
         return self.function(x * self.weight)
 
 
-def cases():
-    """What such a function refuses is the same for every operator: see test_features.py."""
-    served = {title: feature for title, feature in FEATURES.items() if not feature.refusal}
-    for row, (title, feature) in enumerate(served.items()):
-        for column, name in enumerate(ACTIVATIONS):
-            for device in ("cuda",) if feature.needs_gpu else ("cpu", "cuda"):
-                marks = [pytest.mark.gpu] * (device == "cuda")
-                if feature.is_slow:
-                    marks.append(pytest.mark.long if (row + column) % 6 else pytest.mark.full)
-                yield pytest.param(
-                    feature, name, device, marks=marks, id=f"{title}-{name}-{device}"
-                )
+CASES = against_features(
+    [(name,) for name in ACTIVATIONS], one_in=6, keep=lambda _, feature: not feature.refusal
+)
+"""What such a function refuses is the same for every operator: see test_features.py."""
 
 
-@pytest.mark.parametrize(("feature", "name", "device"), list(cases()))
+@pytest.mark.parametrize(("feature", "name", "device"), list(CASES))
 def test_each_feature(feature, name, device):
     def run(function):
         if feature.is_slow:

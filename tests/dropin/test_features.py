@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from features import CHECKPOINTS, EXPORT, FEATURES, step
+from features import CHECKPOINTS, EXPORT, against_features, step
 from torch_calls import NAMES, operands_of, problem_of
 
 import miopy
@@ -77,20 +77,10 @@ def model_of(name, device, way=None):
     return (Unary, Binary, Ternary)[len(inputs) - 1](layer).to(device), inputs
 
 
-def cases():
-    """CI runs the slow features on a share of the operators and ways, which differs for each."""
-    for row, (title, feature) in enumerate(FEATURES.items()):
-        for column, (name, way) in enumerate((name, way) for name in NAMES for way in WAYS):
-            for device in ("cuda",) if feature.needs_gpu else ("cpu", "cuda"):
-                marks = [pytest.mark.gpu] * (device == "cuda")
-                if feature.is_slow:
-                    marks.append(pytest.mark.long if (row + column) % 13 else pytest.mark.full)
-                yield pytest.param(
-                    feature, name, way, device, marks=marks, id=f"{title}-{name}-{way}-{device}"
-                )
+CASES = against_features([(name, way) for name in NAMES for way in WAYS], one_in=13)
 
 
-@pytest.mark.parametrize(("feature", "name", "way", "device"), list(cases()))
+@pytest.mark.parametrize(("feature", "name", "way", "device"), list(CASES))
 def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
     def run(way):
         if feature.is_slow:

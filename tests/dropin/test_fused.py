@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from features import EXPORT, FEATURES
+from features import EXPORT, against_features
 from torch.nn import functional as F
 from torch_calls import ACTIVATIONS, NAMES, evaluate
 
@@ -72,19 +72,12 @@ class Layer(torch.nn.Module):
         return CALLS[self.name](fused if self.is_ours else Plain, x, y, self)
 
 
-def cases():
-    """TorchScript and torch.fx take none of these functions."""
-    for row, (title, feature) in enumerate(FEATURES.items()):
-        for column, name in enumerate(
-            CALLS if title not in ("scripted", "symbolically_traced") else ()
-        ):
-            for device in ("cuda",) if feature.needs_gpu else ("cpu", "cuda"):
-                marks = [pytest.mark.gpu] * (device == "cuda")
-                if feature.is_slow:
-                    marks.append(pytest.mark.long if (row + column) % 6 else pytest.mark.full)
-                yield pytest.param(
-                    feature, name, device, marks=marks, id=f"{title}-{name}-{device}"
-                )
+CASES = against_features(
+    [(name,) for name in CALLS],
+    one_in=6,
+    keep=lambda title, _: title not in ("scripted", "symbolically_traced"),
+)
+"""TorchScript and torch.fx take none of these functions."""
 
 
 def test_every_built_in_is_in_a_table():
@@ -93,7 +86,7 @@ def test_every_built_in_is_in_a_table():
     assert sorted(BUILT_IN) == sorted(tabled)
 
 
-@pytest.mark.parametrize(("feature", "name", "device"), list(cases()))
+@pytest.mark.parametrize(("feature", "name", "device"), list(CASES))
 def test_each_feature(feature, name, device, monkeypatch):
     def run(is_ours):
         if feature.is_slow:

@@ -87,7 +87,14 @@ if TYPE_CHECKING:  # for editors and type checkers: an operator works without a 
     from miopy.problems.losses.nll import NLLLoss as NLLLoss
     from miopy.problems.losses.smooth_l1 import SmoothL1Loss as SmoothL1Loss
     from miopy.problems.losses.soft_margin import SoftMarginLoss as SoftMarginLoss
+    from miopy.problems.norms.add_layer_norm import AddLayerNorm as AddLayerNorm
     from miopy.problems.norms.add_rms_norm import AddRMSNorm as AddRMSNorm
+    from miopy.problems.norms.batch_norm import BatchNorm as BatchNorm
+    from miopy.problems.norms.batch_norm_relu import BatchNormReLU as BatchNormReLU
+    from miopy.problems.norms.group_norm import GroupNorm as GroupNorm
+    from miopy.problems.norms.group_norm_silu import GroupNormSiLU as GroupNormSiLU
+    from miopy.problems.norms.instance_norm import InstanceNorm as InstanceNorm
+    from miopy.problems.norms.layer_norm import LayerNorm as LayerNorm
     from miopy.problems.norms.offset_rms_norm import OffsetRMSNorm as OffsetRMSNorm
     from miopy.problems.norms.rms_norm import RMSNorm as RMSNorm
     from miopy.problems.positions.rms_norm_rope import RMSNormRoPE as RMSNormRoPE

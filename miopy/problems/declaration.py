@@ -268,3 +268,9 @@ def own_parameter_names(operator: type[Operator]) -> list[str]:
 def inherited_over(cls: type, name: str) -> int:
     """How far up its bases a class finds an attribute."""
     return next((i for i, base in enumerate(cls.__mro__) if name in vars(base)), len(cls.__mro__))
+
+
+def is_written_for(operator: type[Operator], formula: str) -> bool:
+    """A formula says nothing of a subclass of the concrete operator that it was written for."""
+    heirs = operator.__mro__[1 : inherited_over(operator, formula) + 1]
+    return not any(hasattr(base, "op") for base in heirs)

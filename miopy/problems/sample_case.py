@@ -53,6 +53,10 @@ def last_dims(count: int, dtype: DType | None = None) -> Change:
     return lambda tensor: dense(tensor.shape[-count:], dtype or tensor.dtype)
 
 
+def of_channels(dtype: DType | None = None) -> Change:
+    return lambda tensor: dense(tensor.shape[1:2], dtype or tensor.dtype)
+
+
 def typed(dtype: DType) -> Change:
     return lambda tensor: tensor.model_copy(update={"dtype": dtype})
 

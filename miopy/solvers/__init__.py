@@ -1,11 +1,12 @@
 """Applicability, launch geometry and tuning spaces. Importing this registers the built-ins."""
 
-from miopy.solvers import nll_gather, pointwise, rotary_pairs, rowwise
+from miopy.solvers import channels, nll_gather, pointwise, rotary_pairs, rowwise
 from miopy.solvers.solver import SOLVERS, Solver, register_solver
 
 __all__ = [
     "SOLVERS",
     "Solver",
+    "channels",
     "nll_gather",
     "pointwise",
     "register_solver",

@@ -23,6 +23,18 @@ def ceil_power_of_two(n: int) -> int:
     return 1 << max(n - 1, 0).bit_length()
 
 
+@symbolic.opaque
+def clamped(n: int, least: int, most: int) -> int:
+    """As one step of a recording, where `min` and `max` would each be a guard."""
+    return max(min(n, most), least)
+
+
+@symbolic.opaque
+def log2_up_to(wanted: int, most: int) -> int:
+    """Of the least power of two that holds `wanted`, or else the greatest within `most`."""
+    return min(max(wanted - 1, 0).bit_length(), most.bit_length() - 1)
+
+
 def bucket(n: int, buckets: Iterable[int]) -> int | None:
     """The first of `buckets` that holds n."""
     return next((size for size in buckets if size >= n), None)
@@ -65,7 +77,12 @@ def merged(dims: Iterable[Dim], operands: int, anchor: int = 0) -> list[Dim]:
     def stride(dim: Dim) -> int:
         return abs(dim.strides[anchor]) or max(map(abs, dim.strides))
 
-    moving = sorted((dim for dim in dims if dim.size != 1), key=stride)
+    return joined(sorted((dim for dim in dims if dim.size != 1), key=stride), operands)
+
+
+def joined(dims: Iterable[Dim], operands: int) -> list[Dim]:
+    """The same for dims that are to keep their order, which is innermost first."""
+    moving = [dim for dim in dims if dim.size != 1]
     if not moving or not count(moving):
         return [Dim(count(moving), (0,) * operands)]
     result = moving[:1]

@@ -33,6 +33,20 @@ MIOPY_INLINE float* exchange_buffer() {
   return buffer;
 }
 
+// Moves the centre of an operator that has one.
+template <class Centring>
+MIOPY_INLINE void recentre(const Centring& op, Statistics& s, float centre) {
+  if constexpr (Centring::centres) {
+    op.recentre(s, s.centre - centre);
+    s.centre = centre;
+  }
+}
+
+// The mean of some elements, or 0 of none. It need only be near: the deviations hold the rest.
+MIOPY_INLINE float rough_mean(float total, float count) {
+  return total * fast_reciprocal(fmaxf(count, 1));
+}
+
 template <class Tile>
 struct Pass {
   static constexpr int n = Tile::rows;
@@ -60,6 +74,45 @@ struct Pass {
     lost[r] += rounding_of_sum(statistics[r].sum[0], other.sum[0]);
     MIOPY_UNROLL
     for (int k = 0; k < SUMS; ++k) statistics[r].sum[k] += other.sum[k];
+    if (Op::centres) statistics[r].count += other.count;
+  }
+
+  // The centre for the loaded chunk: a resident row's mean, or that of all this thread has seen.
+  template <class Centring>
+  MIOPY_INLINE void centre_chunk(const Centring& op, Statistics (&chunk)[n]) {
+    float total[n] = {};
+    const auto add = [&](int r, Element& x) {
+      if (!Tile::loads_columns) fetch_columns(x, tensors, geometry);
+      total[r] += op.input(x);
+      chunk[r].count += x.is_padding ? 0 : 1;
+    };
+    tile.each(add, true);
+    if (phase == Phase::resident) tile.combine(total, Sum());
+    MIOPY_UNROLL
+    for (int r = 0; r < n; ++r) {
+      Statistics& s = statistics[r];
+      chunk[r].centre = phase == Phase::resident
+                            ? rough_mean(total[r], int(geometry.length))
+                            : rough_mean(s.centre * s.count + total[r], s.count + chunk[r].count);
+      recentre(op, s, chunk[r].centre);
+    }
+  }
+
+  // Gives the members one centre, and their count in all.
+  MIOPY_INLINE void centre_members() {
+    float total[n], count[n];
+    MIOPY_UNROLL
+    for (int r = 0; r < n; ++r) {
+      count[r] = statistics[r].count;
+      total[r] = statistics[r].centre * count[r];
+    }
+    tile.combine(total, Sum());
+    tile.combine(count, Sum());
+    MIOPY_UNROLL
+    for (int r = 0; r < n; ++r) {
+      recentre(op, statistics[r], rough_mean(total[r], count[r]));
+      statistics[r].count = count[r];
+    }
   }
 
   // Reduces the loaded chunk into this thread's statistics. A resident row takes its true max
@@ -75,6 +128,11 @@ struct Pass {
       if (phase == Phase::resident) tile.combine(max, Max());
       MIOPY_UNROLL
       for (int i = 0; i < ways * n; ++i) chunk[i / n][i % n].max = max[i % n];
+    }
+    if constexpr (Op::centres) {
+      centre_chunk(op, chunk[0]);
+      MIOPY_UNROLL
+      for (int i = n; i < ways * n; ++i) chunk[i / n][i % n].centre = chunk[0][i % n].centre;
     }
     int turn = 0;
     const auto add = [&](int r, Element& x) {
@@ -110,6 +168,7 @@ struct Pass {
       MIOPY_UNROLL
       for (int r = 0; r < n; ++r) rebase(statistics[r], x[r]);
     }
+    if (Op::centres && phase != Phase::resident) centre_members();
     MIOPY_UNROLL
     for (int k = 0; k < SUMS; ++k) {
       MIOPY_UNROLL
@@ -130,18 +189,25 @@ struct Pass {
     MIOPY_NO_UNROLL
     for (i64 next = tile.member(0); next < geometry.splits; next += in_flight * tile.members()) {
       Statistics others[in_flight];
-      float max = statistics[0].max;
+      float max = statistics[0].max, count = statistics[0].count;
+      float total = statistics[0].centre * count;
       MIOPY_UNROLL
       for (int i = 0; i < in_flight; ++i) {
         const i64 split = next + i * tile.members();
         if (tile.active() && split < geometry.splits) others[i] = of_split(0, split);
       }
       MIOPY_UNROLL
-      for (int i = 0; i < in_flight; ++i) max = fmaxf(max, others[i].max);
+      for (const Statistics& other : others) {
+        max = fmaxf(max, other.max);
+        total += other.centre * other.count;
+        count += other.count;
+      }
       rebase(0, max);
+      recentre(op, statistics[0], rough_mean(total, count));
       MIOPY_UNROLL
       for (int i = 0; i < in_flight; ++i) {
         rebase(others[i], max);
+        recentre(op, others[i], statistics[0].centre);
         add_sums(0, others[i]);
       }
     }

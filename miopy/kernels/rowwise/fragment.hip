@@ -50,30 +50,15 @@ struct Geometry {
   Indexer<i64, ALONG_RANK, tensor_slots> along;
 };
 
-// Fills in the columns at the element's index, whatever their strides.
+// Fills in what follows from the element's index: its columns, whatever their strides.
 MIOPY_INLINE void fetch_columns(Element& x, const Tensors& tensors, const Geometry& geometry) {
+  const bool exists = u32(x.index) < u32(geometry.length);
+  x.is_padding = !exists;
   Columns::each([&](auto column) {
-    const bool exists = u32(x.index) < u32(geometry.length);
     const i64 offset = geometry.along(exists ? x.index : 0).of[column.slot];
     x.column[column.index] = load_or<1>(tensors[column] + offset, exists, 0)[0];
   });
 }
-
-template <int N, class Tensor>
-struct VectorOf {
-  Vector<typename Tensor::Type, N> vector = {};
-};
-
-// N consecutive elements of each tensor of a list.
-template <int N, class Listed>
-struct Vectors;
-template <int N, class... Listed>
-struct Vectors<N, List<Listed...>> : VectorOf<N, Listed>... {
-  template <class Tensor>
-  MIOPY_INLINE auto& operator[](Tensor) {
-    return static_cast<VectorOf<N, Tensor>&>(*this).vector;
-  }
-};
 
 template <int N>
 struct Fragment {

@@ -16,6 +16,11 @@
 //     void conclude(const Totals&) const;  // in one thread, with all rows' totals summed
 //   };
 //
+// One that `centres` sums deviations from a centre, which the engine keeps near the row's mean:
+//
+//     float input(const Element&) const;             // whose mean that is
+//     void recentre(Statistics&, float step) const;  // for a centre that is `step` lower
+//
 // `add` is also called on padding, whose index is outside the row and whose inputs add nothing:
 // they are -inf if the operator shifts, else 0. Exactly one thread `leads` each row.
 //
@@ -25,18 +30,11 @@
 #include "miopy/indexer.hip"
 #include "miopy/pointwise.hip"
 #include "miopy/reduce.hip"
-#include "miopy/vector.hip"
-#include "operand_list.hip"
+#include "operand_slots.hip"
 
 using namespace miopy;
 
 // An input is the INDEX-th of its list in an Element. An output holds the INDEX-th result.
-template <int SLOT, class T, int INDEX>
-struct Operand {
-  using Type = T;
-  static constexpr int slot = SLOT, index = INDEX;
-};
-
 using Inputs = List<INPUTS>;
 using Outputs = List<OUTPUTS>;
 using Columns = List<COLUMNS>;
@@ -54,6 +52,7 @@ struct Element {
   int index;
   float in[room_for(Inputs::size)];
   float column[room_for(Columns::size)];
+  bool is_padding;
 };
 
 // The max and the sums stay apart: folded into one float, a large max would swallow the sum.
@@ -61,6 +60,7 @@ struct Statistics {
   // Never -inf, so that subtracting it from a masked element gives -inf and not NaN.
   float max = -largest_float;
   float sum[room_for(SUMS)] = {};
+  float centre = 0, count = 0;
 };
 
 // The steps that most operators leave empty.
@@ -79,5 +79,5 @@ struct Defaults {
   MIOPY_INLINE float blend(float result, float) const { return result; }
   MIOPY_INLINE void conclude(const Totals&) const {}
   MIOPY_INLINE void prefetch(const Position&) const {}
-  static constexpr bool shifts = false, blends = false;
+  static constexpr bool shifts = false, centres = false, blends = false;
 };

@@ -84,7 +84,10 @@ struct Tile : TileDefaults {
     if (PACKED && N > 1) held.stay_packed();
     const u32 first_index = exists ? index : padding_index;
     MIOPY_UNROLL
-    for (int j = 0; j < N; ++j) x[j] = held.element(j, first_index + j, is_first);
+    for (int j = 0; j < N; ++j) {
+      x[j] = held.element(j, first_index + j, is_first);
+      x[j].is_padding = !exists;
+    }
     Columns::each([&](auto column) {
       const auto* p = tensors[column];
       const auto vector = load_or<N, (MIOPY_ALIGNED && !peels)>(p + index, exists, 0, p);

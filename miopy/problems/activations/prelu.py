@@ -10,8 +10,9 @@ from miopy.accuracy import Answer
 from miopy.dtypes import Array
 from miopy.layout import Layout
 from miopy.plan import KERNELS
+from miopy.problems.channelwise import ChannelFormula, ChannelwiseOperator
 from miopy.problems.pointwise import Part, PointwiseOperator
-from miopy.problems.problem import Operands
+from miopy.problems.problem import Operands, Problem
 from miopy.problems.sample_case import (
     BACKWARD,
     BFP16,
@@ -25,7 +26,7 @@ from miopy.problems.sample_case import (
 from miopy.problems.tensor import TensorDescriptor, dense, dense_like
 
 
-class PReLU(PointwiseOperator):
+class PReLU(PointwiseOperator, ChannelwiseOperator):
     """input where it is positive, else input * weight."""
 
     op = "prelu"
@@ -54,6 +55,18 @@ class PReLU(PointwiseOperator):
             shape, strides = (*layout.shape, *[1] * rank), (*layout.strides, *[0] * rank)
             layout = layout._replace(shape=shape[:rank], strides=strides[:rank])
         return super().parts(name, layout)
+
+    def channel_formula(self, problem: Problem) -> ChannelFormula | None:
+        if "grad_weight" not in problem.outputs:
+            return None
+        return ChannelFormula(
+            self.formula.with_name("prelu_channels.hip"),
+            channel_dims=(1,) if self.weight.size != 1 else (),
+            inputs=["input", "grad_output"],
+            outputs=["grad_input"],
+            parameters=["weight", "grad_weight"],
+            concludes=True,
+        )
 
     def _broadcast(self, arrays: Mapping[str, Array]) -> list[Any]:
         weight = np.reshape(arrays["weight"], self.given["weight"].shape)

@@ -27,13 +27,10 @@ class AddRMSNorm(RootMeanSquare, ResidualSum):
     offset: Offset = 0.0
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        added = arrays["input"] + arrays["residual"]
-        return super().reference({**arrays, "input": added}) | {"sum": Answer(added)}
+        return self.of_sum(super().reference, arrays)
 
     def reference_backward(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
-        answers = super().reference_backward({**arrays, "input": arrays["sum"]})
-        gradient = answers["grad_input"].plus(Answer(arrays["grad_sum"]))
-        return answers | {"grad_input": gradient, "grad_residual": gradient}
+        return self.back_through_sum(super().reference_backward, arrays)
 
     @classmethod
     def sample_cases(cls) -> Iterable[SampleCase]:

@@ -1,11 +1,13 @@
 """The family of norms over an input's last dims, with parameters for each place in those."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Self
 
 from pydantic import Field, field_validator
 
+from miopy.accuracy import Answer
+from miopy.dtypes import Array
 from miopy.plan import KERNELS
 from miopy.problems.declaration import Operator, Output, operand_names, output_names
 from miopy.problems.problem import Operands, Problem
@@ -25,6 +27,7 @@ from miopy.problems.sample_case import (
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float, expect_shape
 
 FORMULAS = KERNELS / "norms"
+Reference = Callable[[Mapping[str, Array]], dict[str, Answer]]
 
 
 class ResidualSum(Operator):
@@ -44,6 +47,17 @@ class ResidualSum(Operator):
 
     def twin_gradients(self) -> dict[str, str]:
         return {"residual": "input"} if self.input.dtype == self.residual.dtype else {}
+
+    @staticmethod
+    def of_sum(norm: Reference, arrays: Mapping[str, Array]) -> dict[str, Answer]:
+        added = arrays["input"] + arrays["residual"]
+        return norm({**arrays, "input": added}) | {"sum": Answer(added)}
+
+    @staticmethod
+    def back_through_sum(norm: Reference, arrays: Mapping[str, Array]) -> dict[str, Answer]:
+        answers = norm({**arrays, "input": arrays["sum"]})
+        gradient = answers["grad_input"].plus(Answer(arrays["grad_sum"]))
+        return answers | {"grad_input": gradient, "grad_residual": gradient}
 
 
 class Norm(RowwiseOperator):

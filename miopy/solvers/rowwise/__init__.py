@@ -4,7 +4,7 @@ from miopy.plan import Device, Plan
 from miopy.problems import Operator, Problem
 from miopy.problems.activations.log_softmax import LogSoftmax
 from miopy.problems.activations.softmax import Softmax
-from miopy.problems.declaration import inherited_over
+from miopy.problems.declaration import is_written_for
 from miopy.problems.losses.capped_cross_entropy import CappedCrossEntropyLoss
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.losses.nll import NLLLoss
@@ -43,12 +43,10 @@ class _Others:
 
     @classmethod
     def is_for(cls, operator: type[Operator]) -> bool:
-        """A formula says nothing of a subclass of the concrete operator that it was written for."""
-        heirs = operator.__mro__[1 : inherited_over(operator, "row_formula") + 1]
         return (
             issubclass(operator, RowwiseOperator)
             and not any(operator in named.operators for named in _NAMED)
-            and not any(hasattr(base, "op") for base in heirs)
+            and is_written_for(operator, "row_formula")
         )
 
 

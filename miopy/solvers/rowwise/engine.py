@@ -116,7 +116,7 @@ def _plan(work: Work, walk: Walk, device: Device, before: Plan) -> Plan:
     passes = _row_passes(work, walk, splits, device)
     blocks, parts = passes[-1].grid[0], 0
     totals = formula.totals * blocks if passes[-1].takes_tickets else 0
-    statistics = (1 + formula.sums) * work.count * splits if walk.phase == "split" else 0
+    statistics = (3 + formula.sums) * work.count * splits if walk.phase == "split" else 0
     rows = 0
     if work.column_sums:
         parts = blocks

@@ -1,15 +1,16 @@
 """The geometry of a problem's rows, and how one kernel takes them."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import NamedTuple, cast
 
-from miopy.dtypes import element_type
 from miopy.layout import Layout, dense_strides
 from miopy.plan import VECTOR_BYTES, Argument
 from miopy.problems import Problem
 from miopy.problems.problem import once_for_each_problem
 from miopy.problems.rowwise import RowFormula, RowwiseOperator
 from miopy.solvers.indexing import Dim, count, dims_of, merged
+from miopy.solvers.naming import operand_list
 
 MAX_CHUNKS = 64
 """A thread merges at most so many chunks in a row, which bounds the rounding error."""
@@ -23,22 +24,16 @@ class Work:
 
     def __init__(self, problem: Problem, formula: RowFormula) -> None:
         self.problem, self.formula = problem, formula
-        operands, results = problem.operands, [*formula.outputs, *formula.column_sums]
+        operands = problem.operands
         outputs = [name for name in formula.outputs if name in operands]
         column_sums = [name for name in formula.column_sums if name in operands]
         self.tensors = [*formula.inputs, *outputs, *formula.columns, *column_sums]
+        listed = partial(operand_list, problem, self.tensors)
         self.lists = {
-            macro: ", ".join(
-                f"Operand<{self.tensors.index(name)}, {element_type(operands[name].dtype)}, "
-                f"{numbered.index(name)}>"
-                for name in names
-            )
-            for macro, names, numbered in (
-                ("INPUTS", formula.inputs, formula.inputs),
-                ("OUTPUTS", outputs, results),
-                ("COLUMNS", formula.columns, formula.columns),
-                ("COLUMN_SUMS", column_sums, results),
-            )
+            "INPUTS": listed(formula.inputs),
+            "OUTPUTS": listed(formula.outputs),
+            "COLUMNS": listed(formula.columns),
+            "COLUMN_SUMS": listed(formula.column_sums, len(formula.outputs)),
         }
         self.inputs, self.outputs = len(formula.inputs), len(outputs)
         self.column_sums = len(column_sums)

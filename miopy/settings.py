@@ -1,9 +1,10 @@
 """Environment variables and the logger.
 
-A variable is read when a problem is first prepared, never on a repeated call.
+A variable is read when a problem is first prepared, and but for MIOPY_STRICT never again.
 """
 
 import ctypes
+import functools
 import logging
 import os
 import sys
@@ -41,12 +42,22 @@ def snapshot() -> tuple[bytes | None, ...]:
     return tuple(map(_getenv, _PER_CALL))
 
 
+@functools.lru_cache(16)
+def _as_bool(value: str) -> bool:
+    return TypeAdapter(bool).validate_python(value)
+
+
+def is_strict() -> bool:
+    """MIOPY_STRICT, quickly enough for every call."""
+    return _getenv(b"MIOPY_STRICT") is not None and flag("MIOPY_STRICT")
+
+
 def flag(name: str, default: bool = False) -> bool:
     value = text(name)
     if value is None:
         return default
     try:
-        return TypeAdapter(bool).validate_python(value)
+        return _as_bool(value)
     except ValidationError:
         raise MiopyError(f"{name}: expected 0 or 1, got {value!r}") from None
 

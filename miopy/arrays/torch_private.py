@@ -23,6 +23,7 @@ _PATHS = {
     "free": "torch:_C._cuda_cudaCachingAllocator_raw_delete",
     "increment_version": "torch:_C._increment_version",
     "is_zero_tensor": "torch:Tensor._is_zerotensor",
+    "is_view": "torch:Tensor._is_view",
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
     "FunctionalTensor": "torch._subclasses.functional_tensor:FunctionalTensor",
     "is_functorch_wrapper": "torch:_C._functorch.is_functorch_wrapped_tensor",

@@ -47,7 +47,7 @@ class Comparison:
         """The outputs that are verified are those that the timed calls wrote."""
         case, sets = self._case, self._sets
         timed = chain[-len(case.timed) :]
-        blends = case.problem.operator.updates_result
+        updated = [name for each in case.timed for name in each.outputs if name in each.inputs]
         for solution in chain:
             for name, tensor in solution.problem.outputs.items():
                 for each in sets:
@@ -63,8 +63,8 @@ class Comparison:
                 execute(**arrays)
 
         written = [name for problem in case.timed for name in problem.outputs if name != "saved"]
-        if blends:  # each call changes the next one's input, so the first is the one to check
-            before = sets[0] | {name: sets[0][name].clone() for name in written}
+        if updated:  # each call changes the next one's input, so the first is the one to check
+            before = sets[0] | {name: sets[0][name].clone() for name in updated}
             work(0)
             self._verify(before)
         else:
@@ -72,7 +72,7 @@ class Comparison:
             for name in written:
                 sets[0][name].fill_(torch.nan if sets[0][name].is_floating_point() else 0)
         time_us = self._clock.time_us(work, self._rotation)
-        if not blends:
+        if not updated:
             self._verify(sets[0])
             for name in written:
                 if not torch.stack([_same_bits(sets[0][name], e[name]) for e in sets]).all():

@@ -1,10 +1,10 @@
-"""The language models whose whole training steps are timed, by their public configs."""
+"""The models whose whole training steps are timed, by their public configs."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
-class Model(NamedTuple):
+class LanguageModel(NamedTuple):
     """With random weights, in bfloat16, on batches of `rows` by `tokens`."""
 
     model_type: str
@@ -13,8 +13,18 @@ class Model(NamedTuple):
     tokens: int = 2048
 
 
-MODELS = {
-    "Llama 3.2 1B": Model(
+class VisionModel(NamedTuple):
+    """torchvision's, with random weights, channels-last and under bfloat16 autocast."""
+
+    model_type: str
+    batches: Sequence[tuple[int, int]] = ((256, 224),)
+    """The images and their side, for each of the optimizer's steps that are timed as one."""
+
+
+Model = LanguageModel | VisionModel
+
+MODELS: dict[str, Model] = {
+    "Llama 3.2 1B": LanguageModel(
         "llama",
         {
             "vocab_size": 128256,
@@ -27,7 +37,7 @@ MODELS = {
             "tie_word_embeddings": True,
         },
     ),
-    "Qwen3 0.6B": Model(
+    "Qwen3 0.6B": LanguageModel(
         "qwen3",
         {
             "vocab_size": 151936,
@@ -39,5 +49,10 @@ MODELS = {
             "head_dim": 128,
             "tie_word_embeddings": True,
         },
+    ),
+    "ResNet-50": VisionModel("resnet50"),
+    "ViT-B/16": VisionModel("vit_b_16"),
+    "ResNet-18, small batches": VisionModel(
+        "resnet18", [(2 + 5 * n % 7, 64 + 8 * (7 * n % 12)) for n in range(24)]
     ),
 }

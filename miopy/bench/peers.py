@@ -3,6 +3,7 @@
 import inspect
 import pkgutil
 from collections.abc import Callable
+from functools import partial
 from typing import Any, NamedTuple
 
 import torch
@@ -19,6 +20,7 @@ from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.declaration import own_parameter_names
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.names import is_built_in
+from miopy.problems.norms.layer_norm import LayerNorm
 from miopy.problems.norms.root_mean_square import RootMeanSquare, epsilon
 from miopy.torch import compositions
 
@@ -153,6 +155,9 @@ def liger(case: Benchmark, sets: list[TensorSet]) -> Job:
             return function(*t.values(), epsilon(operator.eps), offset, casting, in_place=False)
 
         return Job(_through_autograd(norm, case, sets))
+    if type(operator) is LayerNorm and operator.weight and operator.bias and case.with_forward:
+        centred = partial(functional.liger_layer_norm, eps=operator.eps)
+        return Job(_through_autograd(lambda t: centred(*t.values()), case, sets))
     if isinstance(operator, Gate) and operator.up and case.with_forward:
         gated = getattr(functional, f"liger_{operator.op}")
         # It writes the gradients over its inputs.

@@ -4,23 +4,28 @@ import os
 import statistics
 import time
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
 
+import miopy.torch
 from miopy.bench.cold import in_new_process
-from miopy.bench.models import Model
+from miopy.bench.models import LanguageModel, Model, VisionModel
 from miopy.bench.results import OURS, Timing
 from miopy.runtime.handle import Handle
 
 _WARM_UP, _TIMED = 2, 6
 _SAME_LOSS = 0.02
+_Losses = tuple[torch.nn.Module, list[Callable[[], torch.Tensor]]]
+"""A model, and the loss of each batch."""
+
+
+class _Unlike(Exception):
+    """A library does not train this model."""
 
 
 def _accelerated(model: Any) -> Any:
-    import miopy.torch
-
-    os.environ["MIOPY_STRICT"] = "1"
     miopy.torch.accelerate(model)
     return model
 
@@ -40,26 +45,58 @@ LIBRARIES: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def training_step(model: Model, library: str, device: torch.device) -> Callable[[], float]:
-    """Forward, backward and fused AdamW. It returns the loss, and so waits for the device."""
+def _language_losses(model: LanguageModel, library: str, device: torch.device) -> _Losses:
     import transformers
 
-    torch.manual_seed(0)
+    if library == OURS:
+        os.environ["MIOPY_STRICT"] = "1"
     config = transformers.AutoConfig.for_model(model.model_type, use_cache=False, **model.config)
     with device:
         made = transformers.AutoModelForCausalLM.from_config(
             config, dtype=torch.bfloat16, attn_implementation="sdpa"
         )
         ids = torch.randint(config.vocab_size, (model.rows, model.tokens))
-    optimizer = torch.optim.AdamW(made.parameters(), lr=1e-4, fused=True)
+    call = LIBRARIES[library](made.train())
+    return made, [lambda: call(input_ids=ids, labels=ids).loss]
+
+
+def _vision_losses(model: VisionModel, library: str, device: torch.device) -> _Losses:
+    import torchvision
+
+    if library == "liger" or (library == "compile" and len(model.batches) > 1):
+        raise _Unlike(f"{library} is not for this model")
+    if library == OURS:
+        miopy.torch.patch()  # for the rest of the process
+    torch.backends.cudnn.benchmark = len(model.batches) == 1
+    last = torch.channels_last
+    made = torchvision.models.get_model(model.model_type).to(device, memory_format=last)
     call = LIBRARIES[library](made.train())
 
+    def loss(images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(device.type, torch.bfloat16):
+            return torch.nn.functional.cross_entropy(call(images), labels)
+
+    with device:
+        batches = [(torch.randn(n, 3, s, s), torch.randint(1000, (n,))) for n, s in model.batches]
+    return made, [partial(loss, x.contiguous(memory_format=last), y) for x, y in batches]
+
+
+def training_step(model: Model, library: str, device: torch.device) -> Callable[[], float]:
+    """Forward, backward and fused AdamW. It returns the loss, and so waits for the device."""
+    torch.manual_seed(0)
+    build: Any = _vision_losses if isinstance(model, VisionModel) else _language_losses
+    made, losses = build(model, library, device)
+    optimizer = torch.optim.AdamW(made.parameters(), lr=1e-4, fused=True)
+
     def step() -> float:
-        loss = call(input_ids=ids, labels=ids).loss
-        loss.backward()
-        optimizer.step()
-        optimizer.zero_grad()
-        return float(loss.item())
+        total = 0.0
+        for each in losses:
+            loss = each()
+            loss.backward()
+            optimizer.step()
+            optimizer.zero_grad()
+            total += loss.item()
+        return total / len(losses)
 
     return step
 
@@ -87,7 +124,7 @@ def _measure(model: Model, library: str, backend: str, index: int) -> Timing:
         torch.cuda.set_device(device)
     try:
         step = training_step(model, library, device)
-    except ImportError as error:
+    except (ImportError, _Unlike) as error:
         return Timing(skipped=str(error))
     return time_steps(step, device)
 

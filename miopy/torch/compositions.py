@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
+from torch.nn.functional import batch_norm, gelu, group_norm, layer_norm, silu  # never patched
 
 from miopy.problems.norms.root_mean_square import FLOAT32_EPSILON
 from miopy.torch.kinds import is_autocasting
@@ -52,14 +53,65 @@ def add_rms_norm(
     return offset_rms_norm(total, weight, eps, offset), total
 
 
+def _like(x: Tensor, parameter: Tensor | None) -> Tensor | None:
+    return None if parameter is None else parameter.to(x.dtype)
+
+
+def _for_norm(x: Tensor, *parameters: Tensor | None) -> Tensor:
+    """In float32, unless the parameters have its dtype: PyTorch's GPU kernels take no mix."""
+    return x if all(p is None or p.dtype == x.dtype for p in parameters) else _wide(x)
+
+
+def add_layer_norm(
+    input: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    output_dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor]:
+    total = input + residual
+    x, shape = _for_norm(total, weight, bias), total.shape[-1:] if weight is None else weight.shape
+    normed = layer_norm(x, shape, _like(x, weight), _like(x, bias), eps)
+    return normed.to(output_dtype or total.dtype), total
+
+
+def batch_norm_relu(
+    input: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    residual: Tensor | None = None,
+) -> Tensor:
+    normed = batch_norm(input, running_mean, running_var, weight, bias, training, momentum, eps)
+    return torch.relu(normed if residual is None else normed + residual).to(input.dtype)
+
+
+def group_norm_silu(
+    input: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    output_dtype: torch.dtype | None = None,
+) -> Tensor:
+    x = _for_norm(input, weight, bias)
+    normed = group_norm(x, num_groups, _like(x, weight), _like(x, bias), eps)
+    return silu(normed).to(output_dtype or input.dtype)
+
+
 def swiglu(gate: Tensor, up: Tensor | None = None) -> Tensor:
     gate, up = _gate_and_up(gate, up)
-    return F.silu(gate) * up
+    return silu(gate) * up
 
 
 def geglu(gate: Tensor, up: Tensor | None = None) -> Tensor:
     gate, up = _gate_and_up(gate, up)
-    return F.gelu(gate, approximate="tanh") * up
+    return gelu(gate, approximate="tanh") * up
 
 
 def rope(input: Tensor, cos: Tensor, sin: Tensor, interleaved: bool = False) -> Tensor:

@@ -48,8 +48,13 @@ class DropIn(OpWithFallback):
     operator: type[Operator]
     function: ClassVar[Callable[..., Any]]
     """Only its signature is used. An argument that is no field is for the subclass to heed."""
-    module: ClassVar[type[torch.nn.Module]]
-    """PyTorch's module that calls the function."""
+    modules: ClassVar[tuple[type[torch.nn.Module], ...]]
+    caller: ClassVar[str] = "forward"
+    """PyTorch's modules that call the function, and their method that does."""
+    scripted: ClassVar[Callable[..., Any] | None] = None
+    """What TorchScript is to compile, where PyTorch's function has no source."""
+    run: ClassVar[Callable[..., Any]] = dispatch.run
+    """A subclass may first change what is called, as no cached call can."""
     autocast_name: ClassVar[str] = ""
     """ATen's operator, where PyTorch's release or the device decides whether autocast widens it."""
 
@@ -66,11 +71,12 @@ class DropIn(OpWithFallback):
                 d for d in keys if has_kernel(self.autocast_name, keys[d])
             )
         custom_ops.register(self, self.name)
-        self.ours = self.stand_in(dispatch.run, "miopy.torch.functional")
+        self.ours = self.stand_in(type(self).run, "miopy.torch.functional")
 
     def stand_in(self, run: Callable[..., Any], module: str) -> Callable[..., Tensor]:
         """A function for `module` that is equal to PyTorch's, as a subclass's tables need."""
-        return in_place_of(self.original, functions.define(self, run, module), module)
+        made = functions.define(self, run, module)
+        return in_place_of(self.original, made, module, type(self).scripted)
 
     def call_signature(self) -> inspect.Signature:
         return inspect.signature(type(self).function)

@@ -10,10 +10,11 @@ from torch.compiler import is_dynamo_compiling
 
 from miopy import settings
 from miopy.arrays.torch_private import constant_in_graphs, is_making_graph
+from miopy.execution import cache
 from miopy.problems import Operator
 from miopy.problems.tensor import MAX_RANK
-from miopy.torch import kinds, modes, reporting
-from miopy.torch.op import BackwardRequest, Names, Op, Options, Tensors, Values
+from miopy.torch import kinds, launch, modes, reporting, shapes
+from miopy.torch.op import BackwardRequest, Names, Op, Options, Request, Tensors, Values
 
 EXPORT = "an export"
 _TARGETS = (*kinds.FLOATS, torch.int8, torch.uint8, torch.int32, torch.int64)
@@ -77,6 +78,8 @@ def by_autograd(
 class OpWithFallback(Op):
     """One that PyTorch can compute too, by the function `original`."""
 
+    counts_writes = False
+
     def __init__(self, operator: type[Operator], original: Callable[..., Any]) -> None:
         self.original = original
         super().__init__(operator)
@@ -94,13 +97,17 @@ class OpWithFallback(Op):
 
         `tensors` are the backward's inputs, floats in float32. Autograd itself gives each gradient
         its operand's dtype, and sums it back to its shape. By default they come from PyTorch's
-        forward, with zeros for any operand that the backward does not keep.
+        forward, with zeros for any operand that the backward does not keep, and with no
+        running statistics to update.
         """
         (options, _, _), layouts, wanted = request
         again, device = torch.is_grad_enabled(), next(iter(tensors.values())).device
         with torch.enable_grad():
             zero = torch.zeros((), dtype=torch.float32, device=device, requires_grad=True)
-            operands = {n: tensors[n] if n in tensors else zero.expand(at[0]) for n, at in layouts}
+            operands: Any = {n: None for n in self.operands if n in self._by_position}
+            for name, (shape, *_) in layouts:
+                if name in tensors or name in self.differentiable or not self.updates:
+                    operands[name] = tensors[name] if name in tensors else zero.expand(shape)
             result = self.quiet_original(self.for_pytorch(operands), dict(options))
         results = dict(
             zip(self.outputs, result if len(self.outputs) > 1 else [result], strict=True)
@@ -113,6 +120,20 @@ class OpWithFallback(Op):
             create_graph=again,
             allow_unused=True,
         )
+
+    def launch_backward(
+        self,
+        operands: Mapping[str, Tensor],
+        options: Options,
+        wanted: Names,
+        inputs: Mapping[str, Tensor],
+    ) -> list[Tensor]:
+        """The backward's outputs from its `inputs`, for a forward that took another way."""
+        forward = Request(tuple(options.items()), False, True)
+        layouts = shapes.operands_of(tuple(operands), [*operands.values()])
+        request = BackwardRequest(forward, layouts, wanted)
+        known = cache.calls(self, request)
+        return launch.backward(self, request, tuple(inputs), [*inputs.values()], known, [])
 
     def obstacle_in_kind(self, tensors: Sequence[Any]) -> str | None:
         return obstacle_in_kind(tensors)

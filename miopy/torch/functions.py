@@ -3,12 +3,13 @@
 import inspect
 import threading
 import types
+from itertools import takewhile
 from typing import Any
 
 from miopy.arrays.torch_private import constant_in_graphs
 from miopy.errors import MiopyError
 from miopy.problems import Operator
-from miopy.torch import custom_ops, dispatch
+from miopy.torch import custom_ops, dispatch, small_calls
 from miopy.torch.op import Op
 from miopy.torch.proxies import Function, proxy
 
@@ -24,15 +25,17 @@ def define(op: Op, run: Function, module: str) -> Function:
     """
     parameters = op.signature.parameters
     bare = [inspect.Parameter(name, each.kind) for name, each in parameters.items()]
-    required = [name for name in op.operands if parameters[name].default is inspect.Parameter.empty]
-    lines = [f"_names, _tensors = {tuple(required)}, ({''.join(f'{n}, ' for n in required)})"]
+    fields = op.operator.model_fields
+    required = [*takewhile(lambda name: fields[name].is_required(), op.operands)]
+    lines = small_calls.source(op) if op.yields else []
+    lines += [f"_names, _tensors = {tuple(required)}, ({''.join(f'{n}, ' for n in required)})"]
     lines += [
         f"if {name} is not None: _names += ({name!r},); _tensors += ({name},)"
         for name in op.operands[len(required) :]
     ]
     lines.append(f"return _run(_op, _names, _tensors, ({''.join(f'{n}, ' for n in op.options)}))")
     body = "\n  ".join([f"def made{inspect.Signature(bare)}:", *lines])
-    namespace: dict[str, Any] = {}
+    namespace: dict[str, Any] = {**small_calls.GLOBALS}
     source = f"def make(_run, _op):\n {body}\n return made"
     exec(compile(source, f"{__file__}:{op.name}", "exec"), namespace)
     made: Function = namespace["make"](run, op)

@@ -1,15 +1,29 @@
-"""The fused layers of a language model, with autograd. Each rounds once, from float32."""
+"""Fused layers, with autograd. Each rounds once, from float32."""
 
+import torch
 from torch import Tensor
 
 import miopy
 from miopy.problems.positions.rms_norm_rope import MAX_HEAD
 from miopy.torch.fused_op import FusedOp
 
-__all__ = ["add_rms_norm", "geglu", "rms_norm", "rms_norm_rope", "rope", "swiglu"]
+__all__ = [
+    "add_layer_norm",
+    "add_rms_norm",
+    "batch_norm_relu",
+    "geglu",
+    "group_norm_silu",
+    "rms_norm",
+    "rms_norm_rope",
+    "rope",
+    "swiglu",
+]
 
 _rms_norm = FusedOp(miopy.OffsetRMSNorm).ours
 _add_rms_norm = FusedOp(miopy.AddRMSNorm).ours
+_add_layer_norm = FusedOp(miopy.AddLayerNorm).ours
+_batch_norm_relu = FusedOp(miopy.BatchNormReLU).ours
+_group_norm_silu = FusedOp(miopy.GroupNormSiLU).ours
 _swiglu = FusedOp(miopy.SwiGLU).ours
 _geglu = FusedOp(miopy.GeGLU).ours
 _rope = FusedOp(miopy.RoPE).ours
@@ -33,6 +47,50 @@ def add_rms_norm(
 ) -> tuple[Tensor, Tensor]:
     """`rms_norm` of `x + residual`, and that sum."""
     return _add_rms_norm(x, residual, weight, eps, offset)  # type: ignore[no-any-return]
+
+
+def add_layer_norm(
+    x: Tensor,
+    residual: Tensor,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    dtype: torch.dtype | None = None,
+) -> tuple[Tensor, Tensor]:
+    """Layer norm of `x + residual` over the weight's dims, in `dtype` if given; and that sum."""
+    return _add_layer_norm(x, residual, weight, bias, eps, dtype)  # type: ignore[no-any-return]
+
+
+def batch_norm_relu(
+    x: Tensor,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    residual: Tensor | None = None,
+) -> Tensor:
+    """`relu(batch_norm(x, ...) + residual)`, in the dtype of `x`."""
+    return _batch_norm_relu(  # type: ignore[no-any-return]
+        x, running_mean, running_var, weight, bias, training, momentum, eps, residual
+    )
+
+
+def group_norm_silu(
+    x: Tensor,
+    num_groups: int,
+    weight: Tensor | None = None,
+    bias: Tensor | None = None,
+    eps: float = 1e-5,
+    *,
+    dtype: torch.dtype | None = None,
+) -> Tensor:
+    """`silu(group_norm(x, ...))`, in `dtype` or else that of `x`."""
+    return _group_norm_silu(x, num_groups, weight, bias, eps, dtype)  # type: ignore[no-any-return]
 
 
 def swiglu(gate: Tensor, up: Tensor | None = None) -> Tensor:

@@ -1,15 +1,16 @@
 """An operator that PyTorch lacks, with a composition of PyTorch's own to fall back on."""
 
 import inspect
-from collections.abc import Mapping, Sequence
+import math
+from collections.abc import Sequence
 
+import torch
 from torch import Tensor
 
-from miopy.execution import cache
 from miopy.problems import Operator
-from miopy.torch import compositions, custom_ops, dispatch, functions, launch, shapes
+from miopy.torch import compositions, custom_ops, dispatch, functions
 from miopy.torch.fallback import OpWithFallback
-from miopy.torch.op import BackwardRequest, Names, Op, Options, Request, Tensors, Values
+from miopy.torch.op import BackwardRequest, Names, Op, Tensors, Values
 
 FUSED: dict[str, "FusedOp"] = {}
 """By `op`."""
@@ -30,21 +31,14 @@ class FusedOp(OpWithFallback):
     def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
         return super().obstacle(names, tensors, values) or Op.obstacle(self, names, tensors, values)
 
-    def launch_backward(
-        self,
-        operands: Mapping[str, Tensor],
-        options: Options,
-        wanted: Names,
-        inputs: Mapping[str, Tensor],
-    ) -> list[Tensor]:
-        """The backward's outputs from its `inputs`, for a forward that took another way."""
-        forward = Request(tuple(options.items()), False, True)
-        layouts = shapes.operands_of(tuple(operands), [*operands.values()])
-        request = BackwardRequest(forward, layouts, wanted)
-        known = cache.calls(self, request)
-        return launch.backward(self, request, tuple(inputs), [*inputs.values()], known, [])
-
     def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
-        """A residual sum stands for its first term, and zeros for the second."""
-        terms = {"input": tensors["sum"]} if "sum" in tensors else {}
-        return super().gradients(request, tensors | terms)
+        """Stand-ins for the terms of a residual sum, which are not kept."""
+        if "sum" in tensors:  # the second is then zeros
+            tensors = tensors | {"input": tensors["sum"]}
+        elif "output" in tensors:  # it tells where a ReLU passes gradients, and then all do pass
+            output, upstream = tensors["output"], tensors["grad_output"]
+            residual = output.new_full((), math.inf, requires_grad=True)
+            with torch.enable_grad():
+                passed = upstream.masked_fill(output <= 0, 0)
+                tensors = tensors | {"residual": residual.expand_as(output), "grad_output": passed}
+        return super().gradients(request, tensors)

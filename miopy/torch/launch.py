@@ -25,33 +25,30 @@ _logs = settings.logger.isEnabledFor
 _pointer = Tensor.data_ptr
 
 
-def _with_care(call: Call, name: str) -> Launcher:
-    made = call.binding.missing
+def _with_care(call: Call, name: str, counts_writes: bool) -> Launcher:
+    made, unseen = call.binding.missing, () if counts_writes else call.binding.written
     given = [operand for operand in call.binding.operands if operand not in made]
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
+        arrays = dict(zip(given, inputs, strict=True))
         with ProfilerRange(f"miopy::{name}"):
-            outputs = call(dict(zip(given, inputs, strict=True)))
+            outputs = call(arrays | {each: arrays[each].data for each in unseen})
         count_served(name)
         return [outputs[each] for each in made]
 
     return launch
 
 
-def _needs_care(call: Call) -> bool:
-    return not call.is_direct or len(call.binding.written) > 0
-
-
-def launcher(call: Call, name: str) -> Launcher:
+def launcher(call: Call, name: str, counts_writes: bool = True) -> Launcher:
     """For tensors like those that `call` was bound to. Nothing checks that they are."""
-    if _needs_care(call):
-        return _with_care(call, name)
+    if not call.is_direct or (counts_writes and call.binding.written):
+        return _with_care(call, name, counts_writes)
     first, *others = (allocate for _, allocate in call.allocators)
     invoke, stream = call.invoker.__call__, call.stream
 
     def launch(inputs: Sequence[Tensor]) -> list[Tensor]:
         if open_reports or is_profiling() or _logs(DEBUG):
-            return _with_care(call, name)(inputs)
+            return _with_care(call, name, counts_writes)(inputs)
         outputs, pointers = [first()], []  # these loops are quicker than map or a comprehension
         for allocate in others:
             outputs.append(allocate())
@@ -65,17 +62,17 @@ def launcher(call: Call, name: str) -> Launcher:
     return launch
 
 
-def sole_output_launcher(call: Call, name: str) -> Callable[..., Tensor]:
+def sole_output_launcher(call: Call, name: str, counts_writes: bool) -> Callable[..., Tensor]:
     """The same with bare tensors in and the first output out: the cheapest call of all."""
-    if _needs_care(call) or len(call.allocators) > 1:
-        launch_with_care = _with_care(call, name)
-        return lambda *inputs: launch_with_care(inputs)[0]
+    if not call.is_direct or call.binding.written or len(call.allocators) > 1:
+        launch_all = launcher(call, name, counts_writes)
+        return lambda *inputs: launch_all(inputs)[0]
     ((_, allocate),) = call.allocators
     invoke, stream = call.invoker.__call__, call.stream
 
     def launch(*inputs: Tensor) -> Tensor:
         if open_reports or is_profiling() or _logs(DEBUG):
-            return _with_care(call, name)(inputs)[0]
+            return _with_care(call, name, counts_writes)(inputs)[0]
         output: Tensor = allocate()
         invoke([*map(_pointer, inputs), _pointer(output)], stream())
         return output

@@ -12,19 +12,20 @@ from miopy.torch.drop_ins import DROP_INS
 from miopy.torch.rebinding import with_globals
 
 
-def _subclass(module: type[torch.nn.Module]) -> type[torch.nn.Module]:
-    """Its `forward` is PyTorch's own code, in which `F` is ours."""
-    forward = with_globals(module.forward, F=functional)
-    members = {"forward": forward, "__module__": __name__, "__doc__": module.__doc__}
+def _subclass(module: type[torch.nn.Module], caller: str) -> type[torch.nn.Module]:
+    """Its method `caller` is PyTorch's own code, in which `F` is ours."""
+    method = with_globals(getattr(module, caller), F=functional)
+    members = {caller: method, "__module__": __name__, "__doc__": module.__doc__}
     return type(module.__name__, (module,), members)
 
 
 if TYPE_CHECKING:
     from torch.nn import *  # type: ignore[no-redef]  # noqa: F403
 else:
-    _modules = [op.module for op in DROP_INS.values()]
-    _modules += filter(None, [getattr(torch.nn, "LinearCrossEntropyLoss", None)])  # from 2.13 on
-    globals().update({module.__name__: _subclass(module) for module in _modules})
+    _modules = {module: op.caller for op in DROP_INS.values() for module in op.modules}
+    if hasattr(torch.nn, "LinearCrossEntropyLoss"):  # from 2.13 on
+        _modules[torch.nn.LinearCrossEntropyLoss] = "forward"
+    globals().update({each.__name__: _subclass(each, caller) for each, caller in _modules.items()})
     __all__ = sorted(module.__name__ for module in _modules)
 
 

@@ -55,6 +55,10 @@ class Op:
 
     anchors = False
     """Whether to link gradients that depend on no operand to the operands all the same."""
+    yields = False
+    """Whether a small call goes to PyTorch: see small_calls.py."""
+    counts_writes = True
+    """Whether autograd learns that an operand is updated. Of running statistics it never does."""
     ours: Callable[..., Any]
     """The function that users call."""
 
@@ -96,7 +100,7 @@ class Op:
     def arguments(self, names: Names, tensors: Tensors, values: Values) -> tuple[Any, Any]:
         """The positional and the keyword arguments, as a caller would pass them."""
         keywords = dict(zip((*names, *self.options), (*tensors, *values), strict=True))
-        return [keywords.pop(name) for name in self._by_position], keywords
+        return [keywords.pop(name, None) for name in self._by_position], keywords
 
     def request(self, tensors: Tensors, values: Values, trains: bool) -> Request:
         device = tensors[0].device.type

@@ -1,5 +1,6 @@
 """Routing a model that was written for PyTorch through miopy."""
 
+import inspect
 import sys
 import threading
 import types
@@ -11,7 +12,7 @@ import torch
 
 from miopy import settings
 from miopy.arrays.torch_private import whole_or_eager
-from miopy.torch import checkpoints, dispatch
+from miopy.torch import checkpoints
 from miopy.torch.drop_in import DropIn
 from miopy.torch.drop_ins import DROP_INS
 from miopy.torch.linear_loss import function as linear_loss
@@ -86,7 +87,7 @@ def _recomputing(patches: int) -> Iterator[None]:
 def _run(op: DropIn, names: Names, tensors: Tensors, values: Values) -> Any:
     """A replacement outlives the patch in a library's wrapper, and is then PyTorch's function."""
     if _patches if (own := _thread.patches) is None else own:  # _open_here(), less a frame
-        return dispatch.run(op, names, tensors, values)
+        return op.run(names, tensors, values)
     return op.call_original(names, tensors, values)
 
 
@@ -131,7 +132,10 @@ def _install() -> None:
     _installed.callback(sys.modules.pop, shadow_name, None)
     for name, original in _ORIGINALS.items():
         current: Callable[..., Any] = getattr(F, name)
-        if current == original and getattr(original, "__globals__", None) is vars(F):
+        is_pytorchs = inspect.isbuiltin(original) or getattr(original, "__globals__", None) is vars(
+            F
+        )
+        if current == original and is_pytorchs:
             _replace(F, name, _REPLACEMENTS[name], original)
         else:
             settings.configure_logging()

@@ -52,7 +52,7 @@ def proxy(
         DYNAMO_TRACES_INSTEAD: function,
         "_equal": equal,
         "__prepare_scriptable__": scripted,
-        **({} if equal is function else {"__wrapped__": equal}),  # for `inspect.getsource`
+        **({} if equal is function else {"__wrapped__": scripted()}),  # for `inspect.getsource`
     }
     namespace = {name: staticmethod(member) for name, member in members.items()}
     described = {
@@ -63,7 +63,9 @@ def proxy(
     return made
 
 
-def in_place_of(original: Function, function: Function, module: str) -> Function:
+def in_place_of(
+    original: Function, function: Function, module: str, scripted: Function | None = None
+) -> Function:
     """A proxy for one of PyTorch's functions, which pickle looks for in `module`."""
     pickled = pkgutil.resolve_name, (f"{module}:{function.__name__}",)
-    return proxy(function, original, pickled, lambda: original)
+    return proxy(function, original, pickled, lambda: scripted or original)

@@ -59,7 +59,7 @@ def count_fallback(name: str, reason: str) -> None:
 @constant_in_graphs
 def admit_fallback(name: str, reason: str, is_asked_for: bool = False) -> bool:
     """Log and count a fallback, unless MIOPY_STRICT forbids it."""
-    if not is_asked_for and settings.flag("MIOPY_STRICT"):
+    if not is_asked_for and settings.is_strict():
         raise MiopyError(f"{name}: MIOPY_STRICT=1 forbids falling back to PyTorch for {reason}")
     settings.configure_logging()
     settings.logger.info("%s: falling back to PyTorch for %s", name, reason)

@@ -21,10 +21,11 @@ def route_of(
     made = call.binding.missing
     if not wanted:
         if len(op.outputs) == 1:
-            return launch.sole_output_launcher(call, op.name)
-        forward = launch.launcher(call, op.name)
+            return launch.sole_output_launcher(call, op.name, op.counts_writes)
+        forward = launch.launcher(call, op.name, op.counts_writes)
         return partial(_as_declared, op.outputs, made, lambda *tensors: forward(tensors))
-    outline, forward = _outline(op, call.binding, wanted), launch.launcher(call, op.name)
+    outline = _outline(op, call.binding, wanted)
+    forward = launch.launcher(call, op.name, op.counts_writes)
     backward = BackwardRequest(request, tuple(call.layouts.items())[: len(like)], outline.wanted)
     apply = partial(
         autograd.apply, autograd.Differentiable(outline, forward, backward, like, numbers)

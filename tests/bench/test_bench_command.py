@@ -5,7 +5,7 @@ import json
 import pytest
 
 from miopy.bench import comparison, results, training
-from miopy.bench.models import MODELS, Model
+from miopy.bench.models import MODELS, LanguageModel
 from miopy.bench.results import Measured, Run, Timing
 from miopy.cli import main
 from miopy.errors import VerificationError
@@ -151,7 +151,7 @@ def test_stored_training_steps_are_shown_and_filtered(bench, tmp_path):
 def test_a_training_step_is_timed_in_a_process_of_its_own(cpu):
     pytest.importorskip("transformers")
     small = {"vocab_size": 99, "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
-    model = Model("llama", {**MODELS["Llama 3.2 1B"].config, **small}, rows=1, tokens=8)
+    model = LanguageModel("llama", {**MODELS["Llama 3.2 1B"].config, **small}, rows=1, tokens=8)
     ours, eager = training.step_times(model, ["eager", "cudnn"], cpu).values()
     assert ours.first_us > 3 * ours.time_us > 0  # it compiles
     assert ours.loss == pytest.approx(eager.loss, rel=0.01)

@@ -4,24 +4,26 @@
 // once; or it OWNS whole groups, and does the one, their finish and then the other. FINISHES if
 // results depend on what is gathered. ALIKE if all
 // tensors have the same strides; RAGGED if a run of elements may begin or end inside a vector; the
-// CELL_RANK and ALONG_RANK of the indexers; and BLOCKS_A_UNIT.
+// INDEX type, CELL_RANK and ALONG_RANK of the indexers; and BLOCKS_A_UNIT.
 #pragma once
 #include "channels/merging.hip"
+
+using Index = INDEX;
 
 // A cell's offset in each layout and three numbers; and an item's offsets and its place in its run.
 constexpr int layouts = ALIKE ? 1 : whole_tensors;
 constexpr int channel_slot = layouts, group_slot = layouts + 1, record_slot = layouts + 2;
 constexpr int place_slot = layouts;
-using Position = Offsets<i64, layouts + 3>;
+using Position = Offsets<Index, layouts + 3>;
 
 struct Geometry {
-  i64 cells, items;  // the latter counts one cell's
-  i64 tiles, steps;
-  i64 run, span;  // in elements: a contiguous run's, and the first input's
-  Divisor<i64> parts;
-  i64 tile_groups;  // where a block OWNS them
-  Indexer<i64, CELL_RANK, layouts + 3> cell;
-  Indexer<i64, ALONG_RANK, layouts + 1> along;
+  Index cells, items;  // the latter counts one cell's
+  Index tiles, steps;
+  Index tile_groups;  // where a block OWNS them
+  Index run, span;    // in elements: a contiguous run's, and the first input's
+  Divisor<Index> parts;
+  Indexer<Index, CELL_RANK, layouts + 3> cell;
+  Indexer<Index, ALONG_RANK, layouts + 1> along;
 };
 
 // A launch's arguments, and what follows from them for one cell.
@@ -47,7 +49,7 @@ struct Job {
   }
   MIOPY_INLINE Moments partial(const Position&, const Moments& moments) const { return moments; }
 
-  MIOPY_INLINE void leave(const Position& at, i64 part, const Gathered& sums) const {
+  MIOPY_INLINE void leave(const Position& at, Index part, const Gathered& sums) const {
     auto* partials = reinterpret_cast<Partial*>(tensors.workspace);
     partials[at.of[record_slot] * geometry.parts.size + part] = partial(at, sums);
   }
@@ -56,7 +58,7 @@ struct Job {
 // One vector of each input. Of a ragged run it is the aligned one, with its neighbours masked.
 struct Item {
   static constexpr u32 full = (1 << VECTOR) - 1;
-  i64 offsets[layouts];
+  Index offsets[layouts];
   u32 present;  // a bit for each element
   int count;
   Vectors<VECTOR, Inputs> inputs;
@@ -68,21 +70,24 @@ struct Item {
 
   MIOPY_INLINE bool has(int j) const { return RAGGED ? present >> j & 1 : present; }
 
-  MIOPY_INLINE void load(const Job& job, const Position& base, i64 index) {
+  // A block that owns its groups reads them twice, so nothing else should crowd them out.
+  template <bool IS_LAST>
+  MIOPY_INLINE void load(const Job& job, const Position& base, Index index) {
     const bool exists = index < job.geometry.items;
-    const auto along = job.geometry.along(index);
+    const auto along = job.geometry.along(least(index, job.geometry.items - 1));
     const int skew = RAGGED ? (base.of[0] + along.of[0]) & (VECTOR - 1) : 0;
     MIOPY_UNROLL
     for (int k = 0; k < layouts; ++k) offsets[k] = base.of[k] + along.of[k] - skew;
     const int from = along.of[place_slot] ? 0 : skew;
     const int to =
-        RAGGED ? least<i64>(job.geometry.run - along.of[place_slot] + skew, VECTOR) : VECTOR;
+        RAGGED ? least<Index>(job.geometry.run - along.of[place_slot] + skew, VECTOR) : VECTOR;
     count = exists && to > from ? to - from : 0;
     present = RAGGED ? ((1 << count) - 1) << from : exists ? full : 0;
     const bool overhangs = RAGGED && offsets[0] + VECTOR > job.geometry.span;
     Inputs::each([&](auto input) {
       const auto* p = address(job, input);
-      inputs[input] = load_or<VECTOR>(p, present && !overhangs, 0, job.tensors[input]);
+      inputs[input] = load_or < VECTOR, MIOPY_ALIGNED,
+      IS_LAST && OWNS > (p, present && !overhangs, 0, job.tensors[input]);
       if (present && overhangs) {
         float x[VECTOR];
         MIOPY_UNROLL
@@ -107,7 +112,7 @@ struct Item {
         y[j] = job.op.result(cells[j % CELLS], element(j)).of[output.index];
       auto* p = address(job, output);
       if (present == full) {
-        miopy::store(p, y);
+        miopy::store<MIOPY_ALIGNED, OWNS>(p, y);
       } else if (RAGGED) {
         MIOPY_UNROLL
         for (int j = 0; j < VECTOR; ++j) {
@@ -169,22 +174,37 @@ MIOPY_INLINE void gather(const Op&, Item (&items)[ITEMS], const Op::Cell (&)[CEL
 
 // A thread's items: those of a step lie `members` apart, and its steps `stride` apart.
 struct Share {
-  i64 first, stride;
+  Index first, stride;
   int members;
 };
+
+// Sets a writing sweep's first loads going, for the time that it takes to work out the cells.
+// With more inputs than one, enough loads are in flight anyway.
+MIOPY_INLINE void warm(const Job& job, const Position& base, const Share& share) {
+  if (OWNS || Inputs::size > 1) return;
+  const Index first = share.first + (job.geometry.steps - 1) * share.stride;
+  MIOPY_UNROLL
+  for (int i = 0; i < ITEMS; ++i) {
+    const auto along = job.geometry.along(least(first + i * share.members, job.geometry.items - 1));
+    Inputs::each([&](auto input) {
+      constexpr int slot = ALIKE ? 0 : decltype(input)::slot;
+      prefetch_far(job.tensors[input] + base.of[slot] + along.of[slot]);
+    });
+  }
+}
 
 // A sweep that only writes goes backwards, since what was read last is likeliest to be cached.
 template <bool IS_GATHERING, bool IS_WRITING, int CELLS>
 MIOPY_INLINE void sweep(const Job& job, const Position& base, const Share& share,
                         const Op::Cell (&cells)[CELLS], Gathered (&sums)[CELLS]) {
   MIOPY_NO_UNROLL
-  for (i64 step = 0; step < job.geometry.steps; ++step) {
-    const i64 turn = IS_GATHERING ? step : job.geometry.steps - 1 - step;
-    const i64 first = share.first + turn * share.stride;
+  for (Index step = 0; step < job.geometry.steps; ++step) {
+    const Index turn = IS_GATHERING ? step : job.geometry.steps - 1 - step;
+    const Index first = share.first + turn * share.stride;
     if (first >= job.geometry.items) continue;
     Item items[ITEMS];
     MIOPY_UNROLL
-    for (int i = 0; i < ITEMS; ++i) items[i].load(job, base, first + i * share.members);
+    for (int i = 0; i < ITEMS; ++i) items[i].load<IS_WRITING>(job, base, first + i * share.members);
     if constexpr (IS_GATHERING) gather(job.op, items, cells, sums);
     if constexpr (IS_WRITING) {
       MIOPY_UNROLL
@@ -193,14 +213,14 @@ MIOPY_INLINE void sweep(const Job& job, const Position& base, const Share& share
   }
 }
 
-// A kernel's body. Its Walk has `template <bool, bool> void pass(const Job&, i64 tile)`.
+// A kernel's body. Its Walk has `template <bool, bool> void pass(const Job&, Index tile)`.
 template <class Walk>
 MIOPY_INLINE void take_tiles(const Job& job, const Walk& walk) {
   await_stream();
-  for (i64 number = blockIdx.x; number < job.geometry.tiles; number += gridDim.x) {
+  for (Index number = blockIdx.x; number < job.geometry.tiles; number += gridDim.x) {
     if constexpr (OWNS) {
-      const i64 first = number * job.geometry.tile_groups;
-      const i64 end = least(first + job.geometry.tile_groups, job.merging.targets);
+      const Index first = number * job.geometry.tile_groups;
+      const Index end = least<i64>(first + job.geometry.tile_groups, job.merging.targets);
       walk.template pass<true, false>(job, number);
       __syncthreads();
       finish_groups(job.tensors, job.op, job.merging, first, end);

@@ -60,6 +60,7 @@ MIOPY_INLINE u32 bfloat_bits(float x) {
 //                      many callers, which has then acquired the others' writes.
 //   load_coherent      reads what another block wrote before it took its ticket
 //   prefetch           starts to bring an address into the nearest cache, where that is possible
+//   prefetch_far       the same into the cache that all units share
 //   hide               makes the compiler forget what it has derived from a register
 //   advance            p + elements in global memory, as one addition that the compiler leaves be
 //   afresh             x, cut off from past comparisons: AMD keeps each result in scalar registers
@@ -102,6 +103,7 @@ MIOPY_INLINE float load_coherent(const float* p) {
   return __hip_atomic_load(p, __ATOMIC_RELAXED, __HIP_MEMORY_SCOPE_AGENT);
 }
 MIOPY_INLINE void prefetch(const void* p) { __builtin_prefetch(p); }
+MIOPY_INLINE void prefetch_far(const void* p) { __builtin_prefetch(p); }
 template <class T>
 MIOPY_INLINE T* advance(T* p, i64 elements) {
   asm volatile("" : "+v"(elements));
@@ -178,6 +180,7 @@ MIOPY_INLINE bool takes_last_ticket(u32* counter, u32 tickets) {
 }
 MIOPY_INLINE float load_coherent(const float* p) { return __ldcg(p); }
 MIOPY_INLINE void prefetch(const void* p) { asm volatile("prefetch.global.L1 [%0];" ::"l"(p)); }
+MIOPY_INLINE void prefetch_far(const void* p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 template <class T>
 MIOPY_INLINE T* advance(T* p, i64 elements) {
   asm volatile("add.s64 %0, %0, %1;" : "+l"(p) : "l"(elements * i64(sizeof(T))));
@@ -240,6 +243,7 @@ inline bool takes_last_ticket(u32* counter, u32 tickets) {
 }
 inline float load_coherent(const float* p) { return *p; }
 inline void prefetch(const void*) {}
+inline void prefetch_far(const void*) {}
 template <class T>
 T* advance(T* p, i64 elements) {
   return p + elements;
@@ -265,23 +269,36 @@ MIOPY_INLINE T* dynamic_shared() {
 #endif
 }
 
+// PASSING marks global memory that is not wanted again soon, for the cache to give up first.
+template <bool PASSING, class T>
+MIOPY_INLINE T load_whole(const void* p) {
+#if defined(MIOPY_CUDA)
+  if constexpr (PASSING) return __ldcs(static_cast<const T*>(p));
+#endif
+  return *static_cast<const T*>(p);
+}
+
 // One access of 1, 2 or 4 words.
-template <int N>
+template <int N, bool PASSING = false>
 MIOPY_INLINE void load_words(u32* words, const u32* p) {
   if constexpr (N == 4) {
-    const uint4 v = *reinterpret_cast<const uint4*>(p);
+    const uint4 v = load_whole<PASSING, uint4>(p);
     words[0] = v.x, words[1] = v.y, words[2] = v.z, words[3] = v.w;
   } else if constexpr (N == 2) {
-    const uint2 v = *reinterpret_cast<const uint2*>(p);
+    const uint2 v = load_whole<PASSING, uint2>(p);
     words[0] = v.x, words[1] = v.y;
   } else {
     words[0] = *p;
   }
 }
 
-template <int N>
+template <int N, bool PASSING = false>
 MIOPY_INLINE void store_words(u32* p, const u32* words) {
 #if defined(MIOPY_CUDA)
+  if constexpr (PASSING && N == 4)
+    return __stcs(reinterpret_cast<uint4*>(p), uint4{words[0], words[1], words[2], words[3]});
+  if constexpr (PASSING && N == 2)
+    return __stcs(reinterpret_cast<uint2*>(p), uint2{words[0], words[1]});
   // NVRTC now and then forgets an alignment, and stores such a vector word by word.
   if constexpr (N > 1) {
     if (__isGlobal(p)) {

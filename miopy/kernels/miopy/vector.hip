@@ -86,13 +86,14 @@ struct Vector {
 namespace detail {
 
 // Reads `BYTES` in accesses of `STEP` bytes each.
-template <int BYTES, int STEP>
+template <int BYTES, int STEP, bool PASSING = false>
 MIOPY_INLINE void read(u32* words, const void* p) {
   expect_aligned(p, STEP);
   MIOPY_UNROLL
   for (int i = 0; i < BYTES / STEP; ++i) {
     if constexpr (STEP >= 4) {
-      load_words<STEP / 4>(words + i * STEP / 4, static_cast<const u32*>(p) + i * STEP / 4);
+      load_words<STEP / 4, PASSING>(words + i * STEP / 4,
+                                    static_cast<const u32*>(p) + i * STEP / 4);
     } else {
       const u32 piece = STEP == 2 ? static_cast<const u16*>(p)[i] : static_cast<const u8*>(p)[i];
       const int shift = i * STEP % 4 * 8;
@@ -101,13 +102,13 @@ MIOPY_INLINE void read(u32* words, const void* p) {
   }
 }
 
-template <int BYTES, int STEP>
+template <int BYTES, int STEP, bool PASSING = false>
 MIOPY_INLINE void write(void* p, const u32* words) {
   expect_aligned(p, STEP);
   MIOPY_UNROLL
   for (int i = 0; i < BYTES / STEP; ++i) {
     if constexpr (STEP >= 4) {
-      store_words<STEP / 4>(static_cast<u32*>(p) + i * STEP / 4, words + i * STEP / 4);
+      store_words<STEP / 4, PASSING>(static_cast<u32*>(p) + i * STEP / 4, words + i * STEP / 4);
     } else if constexpr (STEP == 2) {
       static_cast<u16*>(p)[i] = words[i / 2] >> i % 2 * 16;
     } else {
@@ -134,12 +135,13 @@ MIOPY_INLINE void read_halves(u32* words, const u16* p) {
 }  // namespace detail
 
 // With ALIGNED, `p` must be a multiple of the vector's size, or of 16 bytes if that is less.
-template <int N, bool ALIGNED = MIOPY_ALIGNED, class T>
+// PASSING hints that these bytes of global memory are not wanted again soon.
+template <int N, bool ALIGNED = MIOPY_ALIGNED, bool PASSING = false, class T>
 MIOPY_INLINE Vector<T, N> load(const T* p) {
   using V = Vector<T, N>;
   V vector{};
   if constexpr (ALIGNED || N == 1) {
-    detail::read<V::bytes, V::alignment>(vector.words, p);
+    detail::read<V::bytes, V::alignment, PASSING>(vector.words, p);
   } else if constexpr (loads_unaligned) {
     __builtin_memcpy(vector.words, p, V::bytes);
   } else if constexpr (sizeof(T) == 2 && N >= 4) {
@@ -151,11 +153,11 @@ MIOPY_INLINE Vector<T, N> load(const T* p) {
 }
 
 // The vector at `p` if `valid`, else `fill`. `readable` is any vector that may be read instead.
-template <int N, bool ALIGNED = MIOPY_ALIGNED, class T>
+template <int N, bool ALIGNED = MIOPY_ALIGNED, bool PASSING = false, class T>
 MIOPY_INLINE Vector<T, N> load_or(const T* p, bool valid, float fill, const T* readable = nullptr) {
   Vector<T, N> vector = Vector<T, N>::filled(fill);
   if constexpr (ALIGNED || N == 1) {
-    if (valid) vector = load<N, true>(p);
+    if (valid) vector = load<N, true, PASSING>(p);
   } else {
     // A branch around this would wait for its pieces before the next load could start.
     const Vector<T, N> loaded = load<N, false>(valid ? p : readable);
@@ -166,19 +168,19 @@ MIOPY_INLINE Vector<T, N> load_or(const T* p, bool valid, float fill, const T* r
   return vector;
 }
 
-template <bool ALIGNED = MIOPY_ALIGNED, class T, int N>
+template <bool ALIGNED = MIOPY_ALIGNED, bool PASSING = false, class T, int N>
 MIOPY_INLINE void store(T* p, const Vector<T, N>& vector) {
   using V = Vector<T, N>;
   if (ALIGNED || u64(p) % V::alignment == 0) {
-    detail::write<V::bytes, V::alignment>(p, vector.words);
+    detail::write<V::bytes, V::alignment, PASSING>(p, vector.words);
   } else {
     detail::write<V::bytes, sizeof(T)>(p, vector.words);
   }
 }
 
-template <bool ALIGNED = MIOPY_ALIGNED, class T, int N>
+template <bool ALIGNED = MIOPY_ALIGNED, bool PASSING = false, class T, int N>
 MIOPY_INLINE void store(T* p, const float (&x)[N]) {
-  store<ALIGNED>(p, Vector<T, N>::of(x));
+  store<ALIGNED, PASSING>(p, Vector<T, N>::of(x));
 }
 
 // How many elements lie between `p` and the first aligned vector of N.

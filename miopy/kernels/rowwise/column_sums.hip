@@ -1,5 +1,6 @@
 // The last step of column sums: adds up the parts' sums, always in the same order. A block takes
-// WIDTH neighbouring columns, and the threads below one another share a column's parts.
+// WIDTH neighbouring columns, and the threads below one another share a column's parts. Along
+// grid.y lie the sums.
 #include "rowwise/fragment.hip"
 
 constexpr int members = BLOCK / WIDTH;
@@ -14,6 +15,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   for (i64 tile = blockIdx.x; tile < geometry.tiles; tile += gridDim.x) {
     const i64 own = tile * WIDTH + threadIdx.x % WIDTH, column = least(own, geometry.length - 1);
     ColumnSums::each([&](auto sum) {
+      if (sum.slot != tensor_slots - ColumnSums::size + blockIdx.y) return;
       float total = 0, lost = 0;
       MIOPY_NO_UNROLL
       for (i64 next = member; next < parts; next += in_flight * members) {
@@ -36,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
       const float result[] = {shared[threadIdx.x]};
       if (member == 0 && own == column)
         store<true>(tensors[sum] + geometry.along(column).of[sum.slot], result);
-      __syncthreads();  // before the next sum overwrites them
+      __syncthreads();  // before the next tile overwrites them
     });
   }
 }

@@ -16,6 +16,9 @@ constexpr int anchor_slot = writes ? Inputs::size : 0;
 constexpr bool in_step = MIOPY_ALIGNED && IN_STEP;
 constexpr bool anchor_aligned = peels || MIOPY_ALIGNED;
 
+// Two column sums leave registers for so few threads that a block's barriers would idle the memory.
+constexpr bool looks_ahead = SUMS_COLUMNS && ColumnSums::size > 1 && LANES >= 64;
+
 using ColumnTotals = Results[ITEMS][VECTOR];
 
 struct Tile : TileDefaults {
@@ -75,6 +78,16 @@ struct Tile : TileDefaults {
       items[i].load<first_aligned, in_step>(row, item_index(i), has_item(i));
     MIOPY_UNROLL
     for (int i = 0; i < edges; ++i) edge_items[i].load<true, true>(row, edge_index(i), has_edge(i));
+  }
+
+  MIOPY_INLINE void warm() const {
+    MIOPY_UNROLL
+    for (int i = 0; i < ITEMS; ++i) {
+      const int vector = i * LANES + member();
+      Inputs::each([&](auto input) {
+        if (vector < vectors) prefetch_far(start(input) + vector * VECTOR);
+      });
+    }
   }
 
   // A fragment's elements. All rows share their columns, which so come from the cache at each use.
@@ -184,7 +197,10 @@ extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
   Totals totals = {};
   ColumnTotals column_totals = {};
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
-    Tile tile(tensors, geometry, number * (BLOCK / LANES) + threadIdx.x / LANES, column_totals);
+    const i64 row = number * (BLOCK / LANES) + threadIdx.x / LANES;
+    if (looks_ahead)
+      Tile(tensors, geometry, row + gridDim.x * (BLOCK / LANES), column_totals).warm();
+    Tile tile(tensors, geometry, row, column_totals);
     process(tile, tensors, op, geometry, totals);
   }
   if constexpr (SUMS_COLUMNS) store_part(tensors, geometry, column_totals);

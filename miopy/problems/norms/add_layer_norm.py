@@ -1,6 +1,7 @@
 """A residual add and layer normalisation, fused."""
 
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
@@ -33,7 +34,7 @@ class AddLayerNorm(CentredNorm, ResidualSum):
     @classmethod
     def sample_cases(cls) -> Iterable[SampleCase]:
         row, wide = last_dims(1), last_dims(1, FP32)
-        affine = {"weight": wide, "bias": wide}
+        affine: dict[str, Any] = {"weight": wide, "bias": wide}
         return [
             SampleCase(
                 "autocast", (19, 768), BFP16, last=typed(FP32), output_dtype=BFP16, **affine

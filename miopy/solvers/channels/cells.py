@@ -1,14 +1,23 @@
 """The geometry of a problem's cells, and how one kernel takes them."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, cast
 
 from miopy.plan import VECTOR_BYTES, Argument
 from miopy.problems import Problem
 from miopy.problems.channelwise import ChannelFormula, ChannelwiseOperator
 from miopy.problems.problem import once_for_each_problem
-from miopy.solvers.indexing import Dim, count, dims_of, gcd, joined, merged
+from miopy.solvers.indexing import (
+    Dim,
+    count,
+    dims_of,
+    fits_32_bits,
+    gcd,
+    joined,
+    log2_up_to,
+    merged,
+)
 
 MAX_STEPS = 128
 """A thread adds up at most so many steps in a row, which bounds the rounding error."""
@@ -54,6 +63,7 @@ class Cells:
         self.along = merged(summed, len(self.layouts))
         self.count, self.length = self.samples * self.channels, count(self.along)
         self.groups = self.count // formula.members
+        self.is_narrow = fits_32_bits(dims)
 
     def _numbered(self, channels: Sequence[Dim], samples: Sequence[Dim]) -> list[Dim]:
         kept, step, members = [], 1, self.formula.members
@@ -77,6 +87,10 @@ class Cells:
             return 1
         return int(gcd(self.vector, run.size, *(s for dim in others for s in dim.strides)))
 
+    def items(self, vector: int, step_bytes: int) -> int:
+        """How many vectors of each input make a step of about so many bytes for a thread."""
+        return 1 << log2_up_to(8, max(step_bytes // (vector * self.read_bytes), 2))
+
     @property
     def lie_side_by_side(self) -> bool:
         """Whether in the first input a cell's neighbour is nearer than its own next element."""
@@ -98,6 +112,9 @@ class Sweep(NamedTuple):
     """How one kernel takes the cells: the host's side of channels/sweep.hip."""
 
     vector: int
+    items: int
+    blocks: int
+    """How many a unit is to hold, or 0 to leave that to the compiler."""
     kept: Sequence[Dim]
     along: Sequence[Dim]
     """In items, with a last stride for their places in a run."""
@@ -108,4 +125,4 @@ class Sweep(NamedTuple):
     tile_groups: int = 0
     folds: int = 1
     """How many of `kept`'s cells make up a true one."""
-    defines: Mapping[str, int] = {"RAGGED": False}
+    is_ragged: bool = False

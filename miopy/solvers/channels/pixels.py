@@ -1,6 +1,5 @@
 """Cells that lie side by side, as with the channels last."""
 
-import itertools
 from collections.abc import Iterable
 from typing import NamedTuple
 
@@ -11,7 +10,8 @@ from miopy.solvers.channels.stages import ChannelSolver, Stage
 from miopy.solvers.indexing import Dim, ceil_div, clamped, count, divisor, gcd, lcm, log2_up_to
 from miopy.solvers.solver import register_solver
 
-_SMALL_PLANE = 64
+_BLOCK = 256
+_SMALL_PLANE = 256
 
 
 class _Folded(NamedTuple):
@@ -22,10 +22,15 @@ class _Folded(NamedTuple):
     folds: int = 1
 
 
+def _has_small_planes(cells: Cells) -> bool:
+    run, *outer = cells.along
+    return is_contiguous(run) and len(outer) > 0 and run.size <= _SMALL_PLANE
+
+
 def _folded(cells: Cells) -> _Folded:
     """So that a row of cells is whole vectors: several pixels' channels, or whole small planes."""
-    (run, *outer), (row, *rest) = cells.along, cells.in_memory(cells.kept)
-    if is_contiguous(run) and outer and run.size <= _SMALL_PLANE:
+    (run, *outer), row = cells.along, cells.in_memory(cells.kept)[0]
+    if _has_small_planes(cells):
         folds, place = run.size, 0
     elif is_contiguous(row) and all(stride == row.size for stride in run.strides):
         folds = int(gcd(cells.vector // gcd(cells.vector, row.size), run.size))
@@ -65,41 +70,51 @@ def _owning_lanes(cells: Cells, block: int, least_bytes: int) -> int | None:
     return lanes if cells.formula.finishes and fits else None
 
 
-def _items(cells: Cells) -> int:
-    vector, _ = _row(cells, _folded(cells))
-    return 8 if vector * cells.read_bytes <= 8 else 4 if vector * cells.read_bytes <= 32 else 2
+def _own(width: int) -> Config:
+    return {"phase": "own", "block": _BLOCK, "width": width, "step_bytes": 128}
+
+
+def _split(width: int, step_bytes: int, steps: int) -> Config:
+    """A block is about `width` bytes wide, and takes so many `steps` where it only writes."""
+    return {**_own(width), "phase": "split", "step_bytes": step_bytes, "steps": steps}
+
+
+@symbolic.opaque
+def _gathering_steps(chunks: int, across: int, wave: int) -> int:
+    """Each part leaves a record for each cell, so if it can, one wave of blocks gathers all."""
+    if 4 * across <= wave:
+        return min(ceil_div(chunks, wave // across), MAX_STEPS)
+    return clamped(ceil_div(chunks * across, 3 * wave), 8, MAX_STEPS)
 
 
 @register_solver
 class Pixels(ChannelSolver):
     name = "channels.pixels"
 
-    def suits(self, cells: Cells) -> bool:
-        return cells.lie_side_by_side
+    def preference(self, cells: Cells) -> float:
+        """Planes that are small and share their sectors are better taken across the samples."""
+        plane = cells.along[0].size * cells.itemsize
+        is_crowded = _has_small_planes(cells) and plane < 256 and plane % 64 != 0
+        is_worth_folding = count(cells.along[1:]) >= 32 and cells.count * cells.length >= 2**20
+        return 7 if cells.lie_side_by_side or (is_crowded and is_worth_folding) else 1
 
     def guess(self, cells: Cells) -> Config:
-        lanes = _owning_lanes(cells, 256, 64)
-        owns = lanes and cells.length * lanes <= 256 * 16
-        phase = "own" if owns else "split"
-        return {
-            "block": 256,
-            "items": _items(cells),
-            "phase": phase,
-            "steps": 4,
-            "width": 64 if owns else 256,
-        }
+        if not cells.lie_side_by_side:
+            return _split(512, 64, 2)
+        if lanes := _owning_lanes(cells, _BLOCK, 128):
+            fills_device = cells.count >= 128 * lanes * cells.vector
+            if cells.length * lanes <= _BLOCK * (32 if fills_device else 8):
+                return _own(128)
+        return _split(256, 128, min(len(cells.formula.inputs), 2))
 
     def space(self, cells: Cells) -> Iterable[Config]:
-        usual = _items(cells)
-        for items, width in itertools.product((usual, usual // 2), (64, 128, 256, 512)):
-            config: Config = {"block": 256, "items": items, "width": width}
-            if _owning_lanes(cells, 256, width):
-                yield {**config, "phase": "own", "steps": 4}
-            for steps in (2, 4, 8):
-                yield {**config, "phase": "split", "steps": steps}
+        for width in (64, 128, 256, 512):
+            if _owning_lanes(cells, _BLOCK, width):
+                yield _own(width)
+            yield from (_split(width, each, steps) for each in (64, 128) for steps in (1, 2, 4))
 
     def sweep(self, cells: Cells, stage: Stage, config: Config, device: Device) -> Sweep:
-        block, items, steps, width = (int(config[k]) for k in ("block", "items", "steps", "width"))
+        block, width, step_bytes = (int(config[key]) for key in ("block", "width", "step_bytes"))
         folded = _Folded(cells.kept, cells.along) if stage == "own" else _folded(cells)
         vector, row = _row(cells, folded)
         most = block // vector
@@ -107,22 +122,31 @@ class Pixels(ChannelSolver):
             row, min(width // (vector * cells.itemsize), most), most
         )
         members, across = block // lanes, ceil_div(count(folded.kept), lanes * vector)
-        chunks = ceil_div(count(folded.along), members * items)
-        if stage == "own":
-            steps = chunks
-        elif stage != "write":
-            blocks = device.compute_units * int(config.get("fill", 1024)) // block
-            steps = clamped(ceil_div(chunks, clamped(blocks // across, 1, blocks)), 1, MAX_STEPS)
+        items = cells.items(vector, step_bytes)
+        items = items if stage == "gather" else min(items, 4 * cells.vector // vector)
+        chunks, blocks = ceil_div(count(folded.along), members * items), 0
+        if stage in ("gather", "both"):
+            blocks = 2 if step_bytes > 64 else 3
+            steps = _gathering_steps(chunks, across, device.compute_units * blocks)
+        else:
+            steps = chunks if stage == "own" else int(config["steps"])
         parts = ceil_div(chunks, steps)
         sharers = Scalar(log2_up_to(members, block // (lanes * vector)), "int32")
         return Sweep(
             vector,
+            items,
+            blocks,
             folded.kept,
             [Dim(dim.size, (*dim.strides, 0)) for dim in folded.along],
             tiles=across * parts,
             parts=parts,
             steps=ceil_div(chunks, parts),
-            arguments=(divisor(across), divisor(lanes, True), Scalar(members, "int32"), sharers),
+            arguments=(
+                divisor(across, cells.is_narrow),
+                divisor(lanes, True),
+                Scalar(members, "int32"),
+                sharers,
+            ),
             tile_groups=lanes * vector // cells.formula.members,
             folds=folded.folds,
         )

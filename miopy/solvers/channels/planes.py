@@ -1,13 +1,23 @@
 """Cells that run along memory, as with the channels first."""
 
-import itertools
 from collections.abc import Iterable
 
 from miopy.plan import Config, Device, Scalar
 from miopy.solvers.channels.cells import MAX_STEPS, Cells, Sweep, is_contiguous
 from miopy.solvers.channels.stages import ChannelSolver, Stage
-from miopy.solvers.indexing import Dim, ceil_div, clamped, count, log2_up_to
+from miopy.solvers.indexing import (
+    THREADS_PER_UNIT,
+    Dim,
+    ceil_div,
+    clamped,
+    count,
+    index,
+    log2_up_to,
+)
 from miopy.solvers.solver import register_solver
+
+_OWNING_BLOCKS = ((2**12, 128), (3 * 2**15, 256), (3 * 2**16, 512), (2**20, 1024))
+"""The most bytes of a group's inputs for each size of block."""
 
 
 def _vector(cells: Cells) -> tuple[int, bool]:
@@ -25,64 +35,71 @@ def _vector(cells: Cells) -> tuple[int, bool]:
     return aligned, False
 
 
-def _items(cells: Cells) -> int:
-    vector, _ = _vector(cells)
-    return 8 if vector * cells.read_bytes <= 8 else 4 if vector * cells.read_bytes <= 32 else 2
+def _owning(cells: Cells, block: int, step_bytes: int = 128) -> Config | None:
+    if not cells.formula.finishes or cells.formula.members * cells.length > block * 512:
+        return None
+    items = min(cells.items(_vector(cells)[0], step_bytes), 4)
+    return {"phase": "own", "block": block, "items": items}
 
 
-def _may_own(cells: Cells, block: int) -> bool:
-    return cells.formula.finishes and cells.formula.members * cells.length <= block * 512
+def _split(cells: Cells, lanes: int, step_bytes: int = 64) -> Config:
+    items = cells.items(_vector(cells)[0], step_bytes)
+    return {"phase": "split", "block": 256, "items": items, "lanes": lanes}
 
 
 @register_solver
 class Planes(ChannelSolver):
     name = "channels.planes"
 
-    def suits(self, cells: Cells) -> bool:
-        return not cells.lie_side_by_side
+    def preference(self, cells: Cells) -> float:
+        return 1 if cells.lie_side_by_side else 6
 
     def guess(self, cells: Cells) -> Config:
-        size = cells.formula.members * cells.length * cells.read_bytes
-        if _may_own(cells, 256) and size <= (2**17 if cells.groups >= 128 else 2**15):
-            return {"block": 256, "items": _items(cells), "phase": "own", "steps": 2}
-        return {"block": 256, "items": _items(cells), "phase": "split", "steps": 2}
+        # A block that owns a group reads it again from the cache, but the groups must be many.
+        size, groups = cells.formula.members * cells.length * cells.read_bytes, cells.groups
+        if size <= (2**15 if groups < 128 else 2**18 if groups < 384 else 2**20):
+            block = next(threads for most, threads in _OWNING_BLOCKS if size <= most)
+            is_tiny = cells.length * cells.itemsize <= 128
+            if owning := _owning(cells, block, 32 if is_tiny else 128):
+                return owning
+        # Moments are dearer to merge within a team, and a team of few leaves more parts to merge.
+        return _split(cells, 32 if cells.formula.centres and cells.count >= 32 else 256)
 
     def space(self, cells: Cells) -> Iterable[Config]:
-        usual = _items(cells)
-        for block, items, steps in itertools.product((256, 512), (usual, usual // 2), (1, 2, 4)):
-            for phase in ("own", "split") if _may_own(cells, block) else ("split",):
-                yield {"block": block, "items": items, "phase": phase, "steps": steps}
+        for step_bytes in (32, 64, 128):
+            yield from filter(None, (_owning(cells, 128 << n, step_bytes) for n in range(4)))
+            yield from (_split(cells, lanes, step_bytes) for lanes in (32, 256))
 
     def sweep(self, cells: Cells, stage: Stage, config: Config, device: Device) -> Sweep:
-        block, items, steps = (int(config[key]) for key in ("block", "items", "steps"))
+        block, items = int(config["block"]), int(config["items"])
         (vector, is_ragged), (run, *outer) = _vector(cells), cells.along
         inner = Dim(run.size + is_ragged * (vector - 1), (*run.strides, 1)).by(vector)
         along = [inner, *(Dim(dim.size, (*dim.strides, 0)) for dim in outer)]
-        members, groups = cells.formula.members, 0
-        widest = (
-            clamped(block // (4 * members), 8, 32)
-            if stage == "own"
-            else int(config.get("lanes", 32))
-        )
+        members, groups, steps = cells.formula.members, 0, 1
+        widest = clamped(block // (4 * members), 8, 32) if stage == "own" else int(config["lanes"])
         lanes_log2 = log2_up_to(ceil_div(count(along), items), widest)
         chunks, teams = ceil_div(count(along), items << lanes_log2), block >> lanes_log2
+        tasks = teams
         if stage == "own":
-            steps = clamped(ceil_div(chunks, clamped(teams // members, 1, teams)), steps, MAX_STEPS)
+            steps = clamped(ceil_div(chunks, clamped(teams // members, 1, teams)), 2, MAX_STEPS)
+            group_tasks = members * ceil_div(chunks, steps)
+            groups = clamped(teams // group_tasks, 1, teams)
+            tasks = groups * group_tasks
         elif stage != "write":
-            filling = device.compute_units * int(config.get("fill", 4096))
-            steps = clamped((cells.count * chunks << lanes_log2) // filling, 1, MAX_STEPS)
+            rounds = 8 if stage == "both" else 1 if widest <= 32 else 2
+            threads = device.compute_units * THREADS_PER_UNIT * rounds
+            steps = clamped((cells.count * chunks << lanes_log2) // threads, 1, MAX_STEPS)
         parts = ceil_div(chunks, steps)
-        if stage == "own":
-            groups = clamped(teams // (members * parts), 1, teams)
-        tasks = groups * members * parts if stage == "own" else teams
         return Sweep(
             vector,
+            items,
+            0,
             cells.kept,
             along,
             tiles=ceil_div(cells.count * parts, tasks),
             parts=parts,
             steps=ceil_div(chunks, parts),
-            arguments=(tasks, Scalar(lanes_log2, "int32")),
+            arguments=(index(tasks, cells.is_narrow), Scalar(lanes_log2, "int32")),
             tile_groups=groups,
-            defines={"RAGGED": is_ragged},
+            is_ragged=is_ragged,
         )

@@ -1,7 +1,7 @@
 """From a walk over the cells to its launches."""
 
 from abc import abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Literal, NamedTuple
 
 from miopy.plan import KERNELS, Argument, Config, Device, Launch, Plan, Scalar, Scratch
@@ -15,6 +15,7 @@ from miopy.solvers.indexing import (
     count,
     divisor,
     guess_first,
+    index,
     indexer,
     log2_up_to,
 )
@@ -69,7 +70,7 @@ class _Launcher:
         )
 
     def _launch(
-        self, name: str, defines: Mapping[str, int], tiles: int, arguments: Sequence[Argument]
+        self, name: str, defines: Config, tiles: int, arguments: Sequence[Argument]
     ) -> Launch:
         cells, formula = self.cells, self.cells.formula
         lists = zip(
@@ -90,7 +91,7 @@ class _Launcher:
         workspace = Scratch.WORKSPACE if self.workspace_bytes else None
         buffers = [*cells.tensors, workspace, *formula.buffers]
         arguments = [*(formula.arguments or _EMPTY_STRUCT), *arguments]
-        return Launch(kernel, min(tiles, MAX_GRID), defines["BLOCK"], buffers, arguments)
+        return Launch(kernel, min(tiles, MAX_GRID), int(defines["BLOCK"]), buffers, arguments)
 
     def _merge(self, name: str, records: _Records) -> Launch:
         tiles = ceil_div(records.targets, _MERGING_BLOCK >> records.lanes_log2(_MERGING_BLOCK))
@@ -109,11 +110,12 @@ class _Launcher:
 
     def sweep(self, name: str, sweep: Sweep, stage: Stage, config: Config) -> Launch:
         cells, first, block = self.cells, self.cells.layouts[0], int(config["block"])
-        defines = {
-            **sweep.defines,
+        defines: Config = {
+            "RAGGED": sweep.is_ragged,
+            "INDEX": "i32" if cells.is_narrow else "i64",
             "BLOCK": block,
-            "ITEMS": int(config["items"]),
-            "BLOCKS_A_UNIT": int(config.get("blocks", 0)),
+            "ITEMS": sweep.items,
+            "BLOCKS_A_UNIT": sweep.blocks,
             "VECTOR": sweep.vector,
             "GATHERS": stage != "write",
             "WRITES": stage != "gather",
@@ -123,12 +125,16 @@ class _Launcher:
             "CELL_RANK": len(sweep.kept),
             "ALONG_RANK": len(sweep.along),
         }
+        narrow, span = cells.is_narrow, first.span.stop // first.itemsize if sweep.is_ragged else 0
+        sizes = (count(sweep.kept), count(sweep.along), sweep.tiles, sweep.steps, sweep.tile_groups)
         geometry = (
-            *(count(sweep.kept), count(sweep.along), sweep.tiles, sweep.steps),
-            *(cells.along[0].size, first.span.stop // first.itemsize if defines["RAGGED"] else 0),
-            *(divisor(sweep.parts), sweep.tile_groups, indexer(sweep.kept), indexer(sweep.along)),
+            *(index(size, narrow) for size in (*sizes, cells.along[0].size, span)),
+            divisor(sweep.parts, narrow),
+            indexer(sweep.kept, narrow),
+            indexer(sweep.along, narrow),
         )
-        arguments = [geometry, self._merging(self.of_groups, block), sweep.arguments]
+        # That which follows `struct Op` is aligned as its pointers are, and so past its padding.
+        arguments = [self._merging(self.of_groups, block), geometry, sweep.arguments]
         return self._launch(name, defines, sweep.tiles, arguments)
 
 
@@ -138,7 +144,7 @@ class ChannelSolver(Solver):
     operators = (ChannelwiseOperator,)
 
     @abstractmethod
-    def suits(self, cells: Cells) -> bool: ...
+    def preference(self, cells: Cells) -> float: ...
 
     @abstractmethod
     def guess(self, cells: Cells) -> Config: ...
@@ -157,7 +163,7 @@ class ChannelSolver(Solver):
         return None if cells_of(problem) else "this direction gathers nothing over channels"
 
     def priority(self, problem: Problem, device: Device) -> float:
-        return 7 if self.suits(_served(problem)) else 1
+        return self.preference(_served(problem))
 
     def configs(self, problem: Problem, device: Device) -> Iterable[Config]:
         cells = _served(problem)

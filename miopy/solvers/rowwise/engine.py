@@ -124,7 +124,7 @@ def _plan(work: Work, walk: Walk, device: Device, before: Plan) -> Plan:
             terms, parts = column_sums.terms_walk(work, device)
             passes.append(_each_tile(terms, parts))
             rows = formula.row_floats * work.count
-        passes.append(_each_tile(column_sums.sums_walk(work, parts)))
+        passes.append(_each_tile(column_sums.sums_walk(work, parts), work.column_sums))
 
     # In floats, each region on a 16-byte boundary.
     sizes = (before.workspace_bytes // 4, totals, statistics, rows)

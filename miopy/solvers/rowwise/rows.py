@@ -48,10 +48,15 @@ def _summing_guess(work: Work) -> Config | None:
         return _summing(work, lanes, 512, 2)
     lanes = min(max(lanes // 4, 4), 512)
     block, threads = max(lanes, 128), 512
-    if lanes >= 32 and vectors <= 3 * lanes:
+    if lanes >= 32 and vectors <= 3 * lanes and (work.column_sums == 1 or work.itemsize == 4):
         threads = 768 if 2 * vectors <= 5 * lanes and work.inputs <= 2 else 640
-    return _summing(work, lanes, block, threads // block) or _summing(
-        work, lanes, block, 512 // block
+    elif work.column_sums > 1 and lanes <= 32:
+        block = 256
+    wider = max(2 * lanes, block)
+    return (
+        _summing(work, lanes, block, threads // block)
+        or _summing(work, lanes, block, 512 // block)
+        or _summing(work, 2 * lanes, wider, max(512 // wider, 1))
     )
 
 
@@ -84,10 +89,11 @@ class Rows(RowSolver):
         if vectors <= 4 and not work.is_ragged:
             return _resident(work, ceil_power_of_two(vectors)) or {}
         # Four lanes' vectors fill two sectors, and a ragged row's edges need more lanes.
-        lanes = max(ceil_power_of_two(ceil_div(vectors, 4)), 8 if work.is_ragged else 4)
+        items = 4 if work.inputs <= 2 else 2
+        lanes = max(ceil_power_of_two(ceil_div(vectors, items)), 8 if work.is_ragged else 4)
         # Two blocks of 512 on a compute unit overlap their phases, as one of 1024 cannot. A row
         # that takes one pass only gains nothing by staying in registers.
-        buckets = ITEMS if work.formula.rows or work.formula.columns else (4, 8)
+        buckets = ITEMS if work.formula.rows or work.formula.columns or items < 4 else (4, 8)
         two_passes = work.outputs and work.formula.sums
         for widest in (512, MAX_LANES) if two_passes else (256,):
             if resident := _resident(work, min(lanes, widest), buckets=buckets):
@@ -120,6 +126,10 @@ class Rows(RowSolver):
         skews = (s - dim.strides[work.anchor] for dim in work.kept for s in work.strides(dim))
         # Wide rows barely feel the test for edges, so one kernel serves both kinds. Columns would.
         may_share = lanes >= 64 and not (work.formula.rows or work.formula.columns or blocks)
+        # Unpacking at each use spares registers, but two sums are short of instructions already.
+        is_crowded = items * work.inputs > 4 or blocks > 0
+        if blocks and work.column_sums > 1:
+            is_crowded = items * work.inputs > 6
         return Walk(
             "rows",
             {
@@ -131,7 +141,7 @@ class Rows(RowSolver):
                 "IN_STEP": not any(skew % work.vector for skew in skews),
                 "SUMS_COLUMNS": blocks > 0,
                 "BLOCKS_A_UNIT": blocks or _blocks_a_unit(work, block, items),
-                "PACKED": work.itemsize == 2 and (blocks > 0 or items * work.inputs > 4),
+                "PACKED": work.itemsize == 2 and is_crowded,
             },
             work.kept,
             tiles=ceil_div(work.count, block // lanes),

@@ -35,7 +35,7 @@ class ClassLossDropIn(LossDropIn):
 
 
 class NLLDropIn(ClassLossDropIn):
-    operator, module = miopy.NLLLoss, torch.nn.NLLLoss
+    operator, modules = miopy.NLLLoss, (torch.nn.NLLLoss,)
     anchors = True
 
     @staticmethod
@@ -51,7 +51,7 @@ class NLLDropIn(ClassLossDropIn):
 
 
 class CrossEntropyDropIn(ClassLossDropIn):
-    operator, module = miopy.CrossEntropyLoss, torch.nn.CrossEntropyLoss
+    operator, modules = miopy.CrossEntropyLoss, (torch.nn.CrossEntropyLoss,)
 
     @staticmethod
     def function(

@@ -1,4 +1,4 @@
-"""`rms_norm`."""
+"""`rms_norm`, `layer_norm`, `group_norm`, `instance_norm` and `batch_norm`."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,8 +13,31 @@ from miopy.torch.drop_in import DropIn
 from miopy.torch.op import Options
 
 
-class RMSNormDropIn(DropIn):
-    operator, module = miopy.RMSNorm, torch.nn.RMSNorm
+def _descend(tensor: TensorDescriptor, order: list[int]) -> bool:
+    """Whether each dim of `order` steps over the next, as PyTorch asks of a memory format."""
+    reach = 1
+    for dim in reversed(order):
+        if tensor.strides[dim] < reach:
+            return False
+        reach = tensor.strides[dim] * tensor.shape[dim]
+    return True
+
+
+class NormDropIn(DropIn):
+    yields = True
+    keeps_channels_last = True
+
+    def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
+        """Contiguous, unless the input has its channels last."""
+        input = problem.input
+        rank = len(input.shape)
+        order = [0, *range(2, rank), 1]
+        is_kept = self.keeps_channels_last and rank in (4, 5) and _descend(input, order)
+        return dense(input.shape, "float32" if widens else input.dtype, order if is_kept else None)
+
+
+class RMSNormDropIn(NormDropIn):
+    operator, modules = miopy.RMSNorm, (torch.nn.RMSNorm,)
     autocast_name = "aten::rms_norm"
 
     @staticmethod
@@ -25,20 +48,66 @@ class RMSNormDropIn(DropIn):
         eps: float | None = None,
     ) -> None: ...
 
-    def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
-        """Contiguous, unless the input has its channels last."""
-        input = problem.input
-        rank = len(input.shape)
-        order = [0, *range(2, rank), 1]
-        is_kept = rank in (4, 5) and _descend(input, order)
-        return dense(input.shape, "float32" if widens else input.dtype, order if is_kept else None)
+
+class LayerNormDropIn(NormDropIn):
+    operator, modules = miopy.LayerNorm, (torch.nn.LayerNorm,)
+    autocast_name = "aten::layer_norm"
+    keeps_channels_last = False
+
+    @staticmethod
+    def function(
+        input: Tensor,
+        normalized_shape: Sequence[int],
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        eps: float = 1e-5,
+    ) -> None: ...
 
 
-def _descend(tensor: TensorDescriptor, order: list[int]) -> bool:
-    """Whether each dim of `order` steps over the next, as PyTorch asks of a memory format."""
-    reach = 1
-    for dim in reversed(order):
-        if tensor.strides[dim] < reach:
-            return False
-        reach = tensor.strides[dim] * tensor.shape[dim]
-    return True
+class GroupNormDropIn(NormDropIn):
+    operator, modules = miopy.GroupNorm, (torch.nn.GroupNorm,)
+    autocast_name = "aten::group_norm"
+
+    @staticmethod
+    def function(
+        input: Tensor,
+        num_groups: int,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        eps: float = 1e-5,
+    ) -> None: ...
+
+
+class InstanceNormDropIn(NormDropIn):
+    operator = miopy.InstanceNorm
+    modules = torch.nn.InstanceNorm1d, torch.nn.InstanceNorm2d, torch.nn.InstanceNorm3d
+    caller = "_apply_instance_norm"
+
+    @staticmethod
+    def function(
+        input: Tensor,
+        running_mean: Tensor | None = None,
+        running_var: Tensor | None = None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        use_input_stats: bool = True,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> None: ...
+
+
+class BatchNormDropIn(NormDropIn):
+    operator = miopy.BatchNorm
+    modules = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
+
+    @staticmethod
+    def function(
+        input: Tensor,
+        running_mean: Tensor | None,
+        running_var: Tensor | None,
+        weight: Tensor | None = None,
+        bias: Tensor | None = None,
+        training: bool = False,
+        momentum: float = 0.1,
+        eps: float = 1e-5,
+    ) -> None: ...

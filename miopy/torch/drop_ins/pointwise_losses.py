@@ -105,7 +105,7 @@ class RegressionDropIn(PointwiseDropIn):
 
 
 class L1DropIn(RegressionDropIn):
-    operator, module = miopy.L1Loss, torch.nn.L1Loss
+    operator, modules = miopy.L1Loss, (torch.nn.L1Loss,)
     anchors = True
 
     def call_original(self, names: Names, tensors: Tensors, values: Values) -> Any:
@@ -115,11 +115,11 @@ class L1DropIn(RegressionDropIn):
 
 
 class MSEDropIn(RegressionDropIn):
-    operator, module = miopy.MSELoss, torch.nn.MSELoss
+    operator, modules = miopy.MSELoss, (torch.nn.MSELoss,)
 
 
 class SmoothL1DropIn(RegressionDropIn):
-    operator, module = miopy.SmoothL1Loss, torch.nn.SmoothL1Loss
+    operator, modules = miopy.SmoothL1Loss, (torch.nn.SmoothL1Loss,)
 
     @staticmethod
     def function(  # type: ignore[override]
@@ -133,7 +133,7 @@ class SmoothL1DropIn(RegressionDropIn):
 
 
 class HuberDropIn(RegressionDropIn):
-    operator, module = miopy.HuberLoss, torch.nn.HuberLoss
+    operator, modules = miopy.HuberLoss, (torch.nn.HuberLoss,)
     typed_by = laid_out_by = ("input",)
 
     @staticmethod
@@ -147,7 +147,7 @@ class HuberDropIn(RegressionDropIn):
 
 
 class MarginRankingDropIn(PointwiseDropIn):
-    operator, module = miopy.MarginRankingLoss, torch.nn.MarginRankingLoss
+    operator, modules = miopy.MarginRankingLoss, (torch.nn.MarginRankingLoss,)
     typed_by = laid_out_by = ("target", "input1", "input2")
 
     @staticmethod
@@ -163,7 +163,7 @@ class MarginRankingDropIn(PointwiseDropIn):
 
 
 class HingeEmbeddingDropIn(PointwiseDropIn):
-    operator, module = miopy.HingeEmbeddingLoss, torch.nn.HingeEmbeddingLoss
+    operator, modules = miopy.HingeEmbeddingLoss, (torch.nn.HingeEmbeddingLoss,)
     laid_out_by = ("target", "input")
 
     @staticmethod
@@ -182,7 +182,7 @@ class HingeEmbeddingDropIn(PointwiseDropIn):
 
 
 class SoftMarginDropIn(PointwiseDropIn):
-    operator, module = miopy.SoftMarginLoss, torch.nn.SoftMarginLoss
+    operator, modules = miopy.SoftMarginLoss, (torch.nn.SoftMarginLoss,)
 
     @staticmethod
     def function(

@@ -61,8 +61,8 @@ class SoftmaxFamilyDropIn(DropIn):
 
 
 class SoftmaxDropIn(SoftmaxFamilyDropIn):
-    operator, module = miopy.Softmax, torch.nn.Softmax
+    operator, modules = miopy.Softmax, (torch.nn.Softmax,)
 
 
 class LogSoftmaxDropIn(SoftmaxFamilyDropIn):
-    operator, module = miopy.LogSoftmax, torch.nn.LogSoftmax
+    operator, modules = miopy.LogSoftmax, (torch.nn.LogSoftmax,)

@@ -1,6 +1,6 @@
-"""`accelerate`: a Hugging Face model's memory-bound layers on miopy's kernels.
+"""`accelerate`: a model's memory-bound layers on miopy's kernels.
 
-Nothing here imports transformers before it meets one of that library's modules.
+Nothing here imports transformers or torchvision before it meets one of their modules.
 """
 
 from miopy.torch.models.acceleration import Acceleration, accelerate

@@ -14,7 +14,7 @@ from miopy.torch.models.architectures import ARCHITECTURES, Architecture, known_
 from miopy.torch.models.causal_lm import CausalLM
 from miopy.torch.models.replacement import (
     Replacement,
-    is_transformers,
+    is_written_by,
     layers_of,
     restored,
     subclass,
@@ -54,13 +54,16 @@ class Acceleration:
 
 
 def _obstacle_in_class(kind: Any, base: type, replacement: type[Replacement]) -> str | None:
-    if not (release := sys.modules["transformers"].__version__).startswith("5."):
+    library, name = base.__module__.partition(".")[0], replacement.method
+    release = getattr(sys.modules.get(library), "__version__", "")
+    if library == "transformers" and not release.startswith("5."):
         return f"this is transformers {release}, and its layers are known as they are in release 5"
-    *_, forward = layers_of(kind.forward)
-    if not is_transformers(kind.forward) or forward.__qualname__ != f"{base.__name__}.forward":
-        return "its class's forward is not transformers' own"
-    if replacement.knows and (unknown := set(forward.__code__.co_names) - replacement.knows):
-        return f"in this release of transformers its forward also uses {', '.join(sorted(unknown))}"
+    *_, inner = layers_of(getattr(kind, name))
+    is_theirs = is_written_by(library, getattr(kind, name))
+    if not is_theirs or inner.__qualname__ != f"{base.__name__}.{name}":
+        return f"its class's {name} is not {library}'{'s' * (library[-1] != 's')} own"
+    if replacement.knows and (unknown := set(inner.__code__.co_names) - replacement.knows):
+        return f"in this release of {library} its {name} also uses {', '.join(sorted(unknown))}"
     return None
 
 
@@ -77,36 +80,40 @@ def _replace(module: nn.Module) -> str | None:
         return None
     if not (known := known_base(kind)):
         return f"{kind.__name__} is not known" if _is_unknown_layer(module) else None
-    if "forward" in vars(module):
-        return "its forward has been replaced on the instance"
     base, replacement = known
+    if not replacement.is_of_interest(module):
+        return None
+    if replacement.method in vars(module):
+        return f"its {replacement.method} has been replaced on the instance"
     if not (reason := _obstacle_in_class(kind, base, replacement) or replacement.obstacle(module)):
         module.__class__ = subclass(replacement, kind)
     return reason
 
 
 def accelerate(model: nn.Module, *, logits: bool = False) -> Acceleration:
-    """Run a Hugging Face model's norms, activations, RoPE and loss on miopy's kernels, in place.
+    """Run a Hugging Face or torchvision model's memory-bound layers on fused kernels, in place.
 
     In training with labels the loss is computed without keeping logits, unless `logits` asks for
     them. A second call changes only that, and what has been added to the model since.
     """
     if not isinstance(model, nn.Module):
         raise MiopyError(f"expected a torch.nn.Module, got {type(model).__name__}")
-    done = Acceleration()
+    done, absorbed = Acceleration(), set[nn.Module]()
     for name, module in model.named_modules():
-        if reason := _replace(module):
+        if module not in absorbed and (reason := _replace(module)):
             done.left[name] = reason
         elif isinstance(module, Replacement):
             done.replaced[name] = module.does
             done.left |= {f"{name}.{n}".lstrip("."): why for n, why in module.caveats().items()}
             done._modules.append(module)
+            absorbed.update(module.absorbs())
             if isinstance(module, CausalLM):
                 module.keeps_logits = logits
     if not done.replaced:
         settings.warn(
             f"accelerate() found nothing to replace in this {type(model).__name__}: it knows "
-            f"transformers' {', '.join(ARCHITECTURES)}"
+            f"transformers' {', '.join(ARCHITECTURES)}; torchvision's ResNet and "
+            "VisionTransformer; and norms that an activation follows in an nn.Sequential"
         )
     return done
 

@@ -1,13 +1,16 @@
-"""Which of transformers' classes are known, and what replaces each."""
+"""Which classes are known, and what replaces each."""
 
 from typing import Any, NamedTuple
 
+from miopy.torch.models.activated_norms import NormSequence
 from miopy.torch.models.attention import RotaryAttention
 from miopy.torch.models.causal_lm import CappedCausalLM, CausalLM
 from miopy.torch.models.decoder_layers import DecoderLayer, GemmaLayer, PhiLayer
+from miopy.torch.models.encoder_blocks import VisionEncoderBlock
 from miopy.torch.models.mlps import GatedMLP, PackedMLP
 from miopy.torch.models.norm_modules import GemmaNormModule, NormModule
 from miopy.torch.models.replacement import Replacement
+from miopy.torch.models.residual_blocks import Stem, ThreeLayerBlock, TwoLayerBlock
 
 
 class Architecture(NamedTuple):
@@ -37,6 +40,12 @@ _KNOWN = {
     (f"transformers.models.{start.lower()}.modeling_{start.lower()}", start + end): replacement
     for start, architecture in ARCHITECTURES.items()
     for end, replacement in architecture._asdict().items()
+} | {
+    ("torchvision.models.resnet", "BasicBlock"): TwoLayerBlock,
+    ("torchvision.models.resnet", "Bottleneck"): ThreeLayerBlock,
+    ("torchvision.models.resnet", "ResNet"): Stem,
+    ("torchvision.models.vision_transformer", "EncoderBlock"): VisionEncoderBlock,
+    ("torch.nn.modules.container", "Sequential"): NormSequence,
 }
 
 

@@ -12,11 +12,10 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from miopy.torch import fused
-from miopy.torch.models import shortcuts
+from miopy.torch import fused, shortcuts
 from miopy.torch.models.norm_modules import is_fusable
 from miopy.torch.models.projections import project
-from miopy.torch.models.replacement import Replacement, is_transformers
+from miopy.torch.models.replacement import Replacement, is_written_by
 from miopy.torch.rebinding import with_globals
 
 _ROPE = "apply_rotary_pos_emb"
@@ -113,7 +112,7 @@ class RotaryAttention(Replacement):
         forward = inspect.unwrap(type(module).forward)
         if _ROPE not in forward.__code__.co_names:
             return f"its forward does not call {_ROPE}"
-        if not is_transformers(forward.__globals__[_ROPE]):
+        if not is_written_by("transformers", forward.__globals__[_ROPE]):
             return f"another library has replaced {_ROPE}"
         return None
 

@@ -17,7 +17,7 @@ from miopy.torch.linear_loss import chunks
 from miopy.torch.linear_loss import function as linear_loss
 from miopy.torch.models.absent_logits import AbsentLogits
 from miopy.torch.models.projections import is_bare_linear
-from miopy.torch.models.replacement import Replacement, is_transformers, is_watched
+from miopy.torch.models.replacement import Replacement, is_watched, is_written_by
 
 _cross_entropy = FusedOp(miopy.CappedCrossEntropyLoss).ours
 
@@ -88,7 +88,7 @@ class CausalLM(Replacement):
 
     @classmethod
     def obstacle(cls, module: Any) -> str | None:
-        is_usual = _has_usual_loss(module) and is_transformers(module.loss_function)
+        is_usual = _has_usual_loss(module) and is_written_by("transformers", module.loss_function)
         return None if is_usual else "it has a loss_function of its own"
 
     def caveats(self: Any) -> dict[str, str]:

@@ -6,10 +6,9 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
-from miopy.torch import fused
+from miopy.torch import fused, shortcuts
 from miopy.torch.fallback import by_autograd
 from miopy.torch.fused_op import FUSED
-from miopy.torch.models import shortcuts
 from miopy.torch.models.replacement import Replacement, is_watched
 
 

@@ -8,10 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from miopy.arrays.torch_private import saved_tensor_hooks
-from miopy.torch import kinds
+from miopy.torch import kinds, shortcuts
 from miopy.torch.fallback import by_autograd
 from miopy.torch.fused_op import FusedOp
-from miopy.torch.models import shortcuts
 from miopy.torch.models.replacement import is_watched
 
 

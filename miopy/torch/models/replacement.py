@@ -3,9 +3,10 @@
 Unlike a `forward` that is set on the instance, that survives `DataParallel`'s shallow copies.
 """
 
+import copy
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, ClassVar
 
 from torch import nn
@@ -18,8 +19,9 @@ class Replacement(nn.Module):
 
     does: ClassVar[str]
     """For the report."""
+    method: ClassVar[str] = "forward"
     knows: ClassVar[frozenset[str] | None] = None
-    """If it stands in for the module's own `forward`: the names that this may be found to use."""
+    """If it stands in for the module's own `method`: the names that this may be found to use."""
     theirs: ClassVar[type[nn.Module]]
 
     @classmethod
@@ -28,13 +30,30 @@ class Replacement(nn.Module):
         return {}
 
     @classmethod
+    def is_of_interest(cls, module: Any) -> bool:
+        return True
+
+    @classmethod
     def obstacle(cls, module: Any) -> str | None:
         """Why to leave this module alone."""
         return None
 
+    def absorbs(self) -> Iterable[nn.Module]:
+        """The children of PyTorch's whose work it does, which the report then leaves out."""
+        return ()
+
     def caveats(self) -> dict[str, str]:
         """The children that it calls as they are and does not fuse, each with the reason."""
         return {}
+
+    def __prepare_scriptable__(self) -> nn.Module:
+        """TorchScript gets the module as it was, with the same parameters."""
+        kind: Any = type(self)
+        plain: nn.Module = object.__new__(restored(kind))
+        vars(plain).update(
+            {n: copy.copy(v) if type(v) is dict else v for n, v in vars(self).items()}
+        )
+        return plain
 
     def __reduce_ex__(self, protocol: Any) -> Any:
         from miopy.torch.models.acceleration import unpickled
@@ -50,8 +69,8 @@ def layers_of(function: Any) -> Iterator[Any]:
         function = getattr(function, "__wrapped__", None)
 
 
-def is_transformers(function: Any) -> bool:
-    """Whether that library, or its `kernels`, wrote a function and all its wrappers.
+def is_written_by(library: str, function: Any) -> bool:
+    """Whether a library, or transformers' `kernels`, wrote a function and all its wrappers.
 
     A wrapper takes the `__module__` of what it wraps, but keeps its own globals.
     """
@@ -59,7 +78,7 @@ def is_transformers(function: Any) -> bool:
         each.__globals__.get("__name__", "") if inspect.isfunction(each) else type(each).__module__
         for each in layers_of(function)
     )
-    return all(home.startswith(("transformers.", "kernels.")) for home in homes)
+    return all(home.startswith((f"{library}.", "kernels.")) for home in homes)
 
 
 @functools.cache

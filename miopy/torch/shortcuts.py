@@ -1,4 +1,4 @@
-"""When the autograd Functions of this package, each of which fuses a backward, may run."""
+"""When an autograd Function that launches its own backward may run."""
 
 from collections.abc import Sequence
 
@@ -8,7 +8,7 @@ from torch import Tensor
 from miopy.torch import fallback, kinds
 
 
-def _are_served(tensors: Sequence[Tensor]) -> bool:
+def are_served(tensors: Sequence[Tensor]) -> bool:
     if not kinds.are_plain(tensors) or fallback.obstacle_in_kind(tensors):
         return False
     return all(t.dtype in kinds.FLOATS for t in tensors) and not fallback.obstacle_in_place(tensors)
@@ -18,8 +18,8 @@ def suit_forward(activations: Sequence[Tensor], parameters: Sequence[Tensor] = (
     """Only in training. torch.compile fuses such things itself."""
     if torch.compiler.is_compiling() or not torch.is_grad_enabled():
         return False
-    return all(t.requires_grad for t in activations) and _are_served([*activations, *parameters])
+    return all(t.requires_grad for t in activations) and are_served([*activations, *parameters])
 
 
 def suit_backward(upstream: Sequence[Tensor]) -> bool:
-    return not (torch.is_grad_enabled() or torch.compiler.is_compiling()) and _are_served(upstream)
+    return not (torch.is_grad_enabled() or torch.compiler.is_compiling()) and are_served(upstream)

@@ -1,0 +1,55 @@
+"""Leaving to PyTorch the calls that are too small to gain.
+
+A launch from Python costs the host more than one of PyTorch's own. Where the host bounds a model,
+that is lost time, which no quicker kernel wins back.
+"""
+
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch.compiler import is_dynamo_compiling
+
+from miopy import settings
+from miopy.torch import kinds, reporting
+from miopy.torch.op import Op
+
+REASON = "a call too small to gain"
+LEAST_ELEMENTS = 2**22
+
+_is_on_gpu = attrgetter("is_cuda")
+
+
+def is_small(input: Any) -> bool:
+    """Who asks for miopy's kernels, or for the same bits every time, gets them at any size."""
+    return (
+        not is_dynamo_compiling()
+        and type(input) in kinds.PLAIN
+        and _is_on_gpu(input)
+        and input.numel() < LEAST_ELEMENTS
+        and not torch.are_deterministic_algorithms_enabled()
+        and not settings.is_strict()
+    )
+
+
+def _count(op: Any, *arguments: Any) -> None:
+    if not op.is_counted_elsewhere(arguments):
+        reporting.count_fallback(op.name, REASON)
+
+
+def source(op: Op) -> list[str]:
+    """The first lines of the Op's function. What PyTorch refuses, miopy may yet serve."""
+    parameters = op.signature.parameters.values()
+    passed = ", ".join(p.name + f"={p.name}" * (p.kind is p.KEYWORD_ONLY) for p in parameters)
+    return [
+        "if _is_small(input):",
+        f" try: _result = _op.original({passed})",
+        " except RuntimeError: pass",
+        " else:",
+        f"  if _open_reports: _count(_op, {', '.join(op.operands)})",
+        "  return _result",
+    ]
+
+
+GLOBALS = {"_is_small": is_small, "_open_reports": reporting.open_reports, "_count": _count}
+"""What those lines use."""

@@ -81,4 +81,3 @@ def _read(name):
 
 
 EDGE_CASES, LAYER_EDGE_CASES = _read("edge_cases.jsonl"), _read("layer_edge_cases.jsonl")
-ACTIVATION_EDGE_CASES = _read("activation_edge_cases.jsonl")

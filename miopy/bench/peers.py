@@ -20,6 +20,7 @@ from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.declaration import own_parameter_names
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.names import is_built_in
+from miopy.problems.norms.channel_norm import ChannelNorm
 from miopy.problems.norms.layer_norm import LayerNorm
 from miopy.problems.norms.root_mean_square import RootMeanSquare, epsilon
 from miopy.torch import compositions
@@ -96,11 +97,16 @@ def _through_autograd(function: Function, case: Benchmark, sets: list[TensorSet]
     for each in operands:
         each.update({name: each[name].detach().requires_grad_() for name in wanted})
 
+    upstream = [[each[f"grad_{name}"] for name in floats] for each in sets]
+    if isinstance(operator, ChannelNorm):  # on a GPU, PyTorch may put the channels first again
+        like = forward(0)["output"]
+        upstream = [[torch.empty_like(like).copy_(gradient)] for (gradient,) in upstream]
+
     def backward(index: int, outputs: dict[str, Tensor]) -> tuple[Tensor, ...]:
         return torch.autograd.grad(
             [outputs[name] for name in floats],
             [operands[index][name] for name in wanted],
-            [sets[index][f"grad_{name}"] for name in floats],
+            upstream[index],
             retain_graph=not case.with_forward,
         )
 

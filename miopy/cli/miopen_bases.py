@@ -3,7 +3,19 @@
 from typing import Any
 
 import miopy
-from miopy.cli.miopen_flags import BIT, COMMON, THREE, Flag, Values, base
+from miopy.cli.miopen_flags import (
+    BIT,
+    BOTH_WAYS,
+    COMMON,
+    INPUT,
+    LAYOUT,
+    THREE,
+    Flag,
+    Values,
+    base,
+    laid_out,
+)
+from miopy.cli.miopen_norms import NORMS
 from miopy.problems import Operator, TensorDescriptor
 from miopy.problems.tensor import dense
 
@@ -26,20 +38,20 @@ def _spaced(values: Values) -> TensorDescriptor:
     return _tensor(values, strides=(outermost * (1 if values["contiguous"] else 2), *inner))
 
 
-def _normalised(values: Values, **parameters: Any) -> Operator:
+def _normalised(x: TensorDescriptor, values: Values, **parameters: Any) -> Operator:
     operator = miopy.LogSoftmax if values["algorithm"] == 2 else miopy.Softmax
-    return operator(input=_tensor(values), **parameters)
+    return operator(input=x, **parameters)
 
 
 def _softmax(values: Values) -> Operator:
     over = {"dim": 1} if values["mode"] else {"mode": "instance"}
     shape = tuple(values[size] for size in "nchw")
     blend = {name: values[name] for name in ("alpha", "beta")}
-    return _normalised(values | {"shape": shape}, **over, **blend)
+    return _normalised(laid_out(shape, values), values, **over, **blend)
 
 
 def _softmax_v3(values: Values) -> Operator:
-    return _normalised(values, dim=values["dim"])
+    return _normalised(_tensor(values), values, dim=values["dim"])
 
 
 def _smooth_l1(values: Values) -> Operator:
@@ -80,13 +92,6 @@ def _nll(values: Values) -> Operator:
     )
 
 
-def _t5_layer_norm(values: Values) -> Operator:
-    logged = tuple(values[size] for size in _LOGGED_SIZES if values[size])
-    x = _tensor(values, shape=logged or values["shape"])
-    weight = _tensor(values, shape=x.shape[-1:]) if values["mode"] == 6 else None
-    return miopy.RMSNorm(input=x, weight=weight, eps=values["eps"])
-
-
 def _rope(values: Values) -> Operator:
     table = _tensor(values, shape=values["shape"][1:])
     return miopy.RoPE(input=_tensor(values), cos=table, sin=table, interleaved=True)
@@ -101,16 +106,6 @@ def _prelu(values: Values) -> Operator:
 
 
 _REDUCTIONS = ("none", "sum", "mean")
-_BOTH_WAYS = COMMON["forw"]._replace(default=0)
-_INPUT = Flag("--input", "-X", (100, 3, 32, 32))
-_LOGGED_SIZES = {
-    "n": Flag("--batchsize", "-n", 0),
-    "c": Flag("--in_channels", "-c", 0),
-    "d": Flag("--in_d", "-D", 0),
-    "h": Flag("--in_h", "-H", 0),
-    "w": Flag("--in_w", "-W", 0),
-}
-"""MIOpen logs a norm's sizes by these, though its driver takes `_INPUT`. 0 is no such dim."""
 
 BASES = {
     "softmax": base(
@@ -123,7 +118,8 @@ BASES = {
         beta=Flag("--beta", "-B", 0.0),
         algorithm=Flag("--algorithm", "-a", 1, THREE),
         mode=Flag("--mode", "-m", 1, BIT),
-        forw=_BOTH_WAYS,
+        layout=LAYOUT,
+        forw=BOTH_WAYS,
     ),
     "softmaxv3": base(
         _softmax_v3,
@@ -166,15 +162,8 @@ BASES = {
         reduction=Flag("--reduce", "-R", "none", _REDUCTIONS),
         ignore_index=Flag("--ignore_index", "-g", -1),
     ),
-    "t5layernorm": base(
-        _t5_layer_norm,
-        shape=_INPUT,
-        **_LOGGED_SIZES,
-        eps=Flag("--eps", "-e", 1e-5),
-        mode=Flag("--mode", "-m", 5, (5, 6)),
-        forw=_BOTH_WAYS,
-    ),
-    "rope": base(_rope, shape=_INPUT),
+    **NORMS,
+    "rope": base(_rope, shape=INPUT),
     "glu": base(
         _glu, shape=Flag("--dim_lengths", "-D", (256, 512)), dim=Flag("--dim_to_split", "-R", 0)
     ),

@@ -1,11 +1,13 @@
-"""MIOpenDriver's flags, and those that every base name has."""
+"""MIOpenDriver's flags, and those that several base names have."""
 
 from collections.abc import Callable, Mapping
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from miopy.cli.argv import Parser, integers
 from miopy.errors import MiopyError
-from miopy.problems import Operator
+from miopy.problems import Operator, TensorDescriptor
+from miopy.problems.tensor import dense
 
 Values = dict[str, Any]
 BIT, THREE = (0, 1), (0, 1, 2)
@@ -23,10 +25,14 @@ class Flag(NamedTuple):
 
     @property
     def spellings(self) -> tuple[str, ...]:
-        return self.long, self.short, *self.aliases
+        return tuple(filter(None, (self.long, self.short, *self.aliases)))
+
+    @property
+    def title(self) -> str:
+        return f"{self.long} ({self.short})" if self.short else self.long
 
     def read(self, text: str) -> Any:
-        name = f"{self.long} ({self.short})"
+        name = self.title
         if isinstance(self.default, tuple):
             return integers(name, text)
         try:
@@ -47,12 +53,25 @@ COMMON = {
     "time": Flag("--time", "-t", 0, BIT),
     "wall": Flag("--wall", "-w", 0, THREE),
 }
+BOTH_WAYS = COMMON["forw"]._replace(default=0)
+INPUT = Flag("--input", "-X", (100, 3, 32, 32))
+LAYOUT = Flag("--layout", "-L", "nchw", ("nchw", "nhwc", "ncdhw", "ndhwc"))
+
+
+def laid_out(shape: tuple[int, ...], values: Values) -> TensorDescriptor:
+    """A tensor with its channels where `LAYOUT` says."""
+    order = [0, *range(2, len(shape)), 1] if values["layout"].endswith("c") else None
+    return dense(shape, values["dtype"], order)
 
 
 class Base(NamedTuple):
     build: Callable[[Values], Operator]
     flags: Mapping[str, Flag]
     parser: Parser
+    directions: Callable[[Values], int] = itemgetter("forw")
+    """0 for both, 1 for the forward and 2 for the backward."""
+    suffixes: tuple[str, ...] = ()
+    """Those that it takes besides the usual ones."""
 
 
 def base(build: Callable[[Values], Operator], **flags: Flag) -> Base:

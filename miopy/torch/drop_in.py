@@ -132,9 +132,10 @@ class DropIn(OpWithFallback):
             return self.call_original(names, tensors, values)
 
     def is_counted_elsewhere(self, tensors: Tensors) -> bool:
-        """Under a patch a `__torch_function__` calls us once more, and that call is counted."""
+        """Under a patch a `__torch_function__` calls us once more, unless it is given a builtin."""
         current = getattr(torch.nn.functional, self.name)
-        return has_torch_function(tensors) and isinstance(current, FunctionProxy)
+        is_patched = isinstance(current, FunctionProxy) and not inspect.isbuiltin(self.original)
+        return is_patched and has_torch_function(tensors)
 
     def warnings(self, tensors: Tensors, values: Values, declared: str | None) -> list[Warn]:
         options = dict(zip(self.options, values, strict=True))

@@ -3,6 +3,7 @@
 Any other name is PyTorch's own.
 """
 
+import inspect
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,10 +13,19 @@ from miopy.torch.drop_ins import DROP_INS
 from miopy.torch.rebinding import with_globals
 
 
+def _new_leaf(kind: type[torch.nn.Module], *args: Any, **kwargs: Any) -> torch.nn.Module:
+    """torch.fx cannot trace a norm's check of its input's dims. This has it not look inside."""
+    module = object.__new__(kind)
+    vars(module)["__module__"] = torch.nn.__name__
+    return module
+
+
 def _subclass(module: type[torch.nn.Module], caller: str) -> type[torch.nn.Module]:
     """Its method `caller` is PyTorch's own code, in which `F` is ours."""
     method = with_globals(getattr(module, caller), F=functional)
-    members = {caller: method, "__module__": __name__, "__doc__": module.__doc__}
+    members: dict[str, Any] = {caller: method, "__module__": __name__, "__doc__": module.__doc__}
+    if hasattr(module, "_check_input_dim"):
+        members |= {"__new__": _new_leaf, "__signature__": inspect.signature(module)}
     return type(module.__name__, (module,), members)
 
 

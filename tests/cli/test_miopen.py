@@ -5,6 +5,10 @@ import pytest
 from miopy.cli import miopen, options
 
 SOFTMAX = "softmax --shape 100x3x32x32 --dim 1"
+PLANES = "-n 4 -c 16 -H 7 -W 7 -m 1"
+PARAMETERS = "--{0}-shape 16 --{0}-dtype float32 --{1}-shape 16 --{1}-dtype float32"
+BATCH_NORM = "batch_norm --shape 4x16x7x7 --dtype float16 " + PARAMETERS.format("weight", "bias")
+RUNNING = PARAMETERS.format("running-mean", "running-var")
 MEANINGS = {
     "softmax": [SOFTMAX, f"{SOFTMAX} --direction backward"],
     "softmaxfp16 -n 8 -c 21 -H 64 -W 64 -F 1 -a 1 -m 1 -A 1.000000 -B 0.000000": [
@@ -69,6 +73,34 @@ MEANINGS = {
     "t5layernormfp32 -n 2 -c 3 -W 8 -F 2 -m 6": [
         "rms_norm --shape 2x3x8 --weight-shape 8 --eps 1e-5 --direction backward"
     ],
+    "softmax -n 2 -c 3 -H 4 -W 5 -L NHWC -F 1": [
+        "softmax --shape 2x3x4x5 --strides 60,1,15,3 --dim 1"
+    ],
+    "layernorm": ["layer_norm --shape 100x3x32x32 --normalized-shape 32"],
+    "layernormfp16 -X 2x3x4 -o 1 -m 1 -e 0.5 -F 2": [
+        "layer_norm --shape 2x3x4 --dtype float16 --weight-shape 3x4 --bias-shape 3x4 --eps 0.5 "
+        "--direction backward"
+    ],
+    "addlayernormfp32 -n 2 -c 3 -W 8 -F 1 -m 3": [
+        "add_layer_norm --shape 2x3x8 --weight-shape 8 --bias-shape 8"
+    ],
+    "groupnorm": ["group_norm --shape 32x32x14x14x14 --num-groups 4"],
+    "groupnormbfp16 -n 2 -c 6 -D 0 -H 3 -W 4 -g 3 -m 1": [
+        "group_norm --shape 2x6x3x4 --dtype bfloat16 --num-groups 3 --weight-shape 6 --bias-shape 6"
+    ],
+    "bnorm": [
+        "batch_norm --shape 32x3x32x32 --weight-shape 3x32x32 --bias-shape 3x32x32 --training "
+        "--mode per_activation"
+    ],
+    f"bnormfp16 {PLANES} --forw 1 -b 0 -s 1 -r 1 --layout NHWC --tuning_policy 3": [
+        f"{BATCH_NORM} {RUNNING} --training --strides 784,1,112,16"
+    ],
+    f"bnormfp16fp32 {PLANES} --forw 0 -b 1 -s 1": [f"{BATCH_NORM} --training --direction backward"],
+    f"bnormfp16 {PLANES} --forw 2 -b 0 -s 1": [f"{BATCH_NORM} {RUNNING}"],
+    f"bnormfp16 {PLANES} -F 1 -b 1 -r 1 -A 1.0 -B 0. -P 0": [
+        f"{BATCH_NORM} {RUNNING} --training",
+        f"{BATCH_NORM} {RUNNING} --training --direction backward",
+    ],
     "glu": ["glu --shape 256x512 --dim 0"],
     "glufp16 --dim_lengths 3x4x5 --dim_to_split 1": ["glu --shape 3x4x5 --dtype float16 --dim 1"],
     "prelu": ["prelu --shape 256x4x1x1x8723 --weight-shape 1"],
@@ -103,13 +135,19 @@ def test_it_runs_both_directions_and_times_only_when_asked(cli):
         "softmarginloss -D 3x5x7 -C 0 -R sum",
         "nlllossfp16 -D 3,5,7 -c 0 -g 2 -R mean",
         "t5layernormfp16 -X 3x5x7 -m 6",
+        "layernormbfp16 -X 3x5x7 -o 1 -m 1",
+        "addlayernormfp16 -X 3x5x7 -o 2 -m 3",
+        "groupnorm -n 2 -c 6 -D 2 -H 3 -W 4 -g 3 -m 1",
+        "bnormbfp16fp32 -n 3 -c 4 -D 2 -H 3 -W 5 -L NDHWC -r 1 -b 1",
+        "bnormfp16 -n 3 -c 4 -H 3 -W 5 -m 1 -s 1 -b 1",
         "glufp16 -D 3x6x7 -R 1",
         "prelubfp16 -D 3x5x7 -P 5 -V 1",
         "ropebfp16 -X 2x3x5x8",
     ],
 )
 def test_each_base_name_verifies(cli, words):
-    assert cli(f"driver {words} -F 0").out.count("verified   yes") == 2
+    both = "-F 1" if words.startswith("bnorm") else "-F 0"
+    assert cli(f"driver {words} {both}").out.count("verified   yes") == 2
 
 
 @pytest.mark.parametrize(
@@ -124,6 +162,12 @@ def test_each_base_name_verifies(cli, words):
         ("softmax -a 3", "--algorithm (-a): expected one of 0, 1, 2"),
         ("softmax -i 0", "--iter (-i): expected 1 or more"),
         ("smoothl1loss -B -1", "--Beta (-B): expected greater than or equal to 0"),
+        ("softmaxfp16fp32", "got 'softmaxfp16fp32'"),
+        ("layernorm -X 2x3", "--normalized_dim (-o): expected a dim of (2, 3), got 3"),
+        ("groupnorm -g 5", "expected a divisor of 32, got 5"),
+        ("bnorm -A 2", "--alpha (-A): expected one of 1"),
+        ("bnorm -L CHWN", "--layout (-L): expected one of nchw, nhwc"),
+        ("bnorm -n 1", "expected more than one element for each variance"),
         ("glu -D 3x4", "expected an even size at dim 0"),
         ("glu -R 2", "expected a dim of the shape (256, 512), got 2"),
         ("prelu -P 3", "expected one element or the shape (4,), got (3,)"),

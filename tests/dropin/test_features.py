@@ -6,7 +6,7 @@ from contextlib import nullcontext
 import pytest
 import torch
 from features import CHECKPOINTS, EXPORT, against_features, step
-from torch_calls import NAMES, operands_of, problem_of
+from torch_calls import NAMES, operands_of, options_of, problem_of
 
 import miopy
 import miopy.torch
@@ -45,8 +45,10 @@ class Applied(torch.nn.Module):
 
     def __init__(self, function, problem, module):
         super().__init__()
-        self.function, self.options = function, problem.spellings()[0]
-        self.names = [name for name, _ in module.named_parameters()]
+        self.function, self.options = function, options_of(problem)
+        self.names = [name for name in problem.arguments if hasattr(module, name)]
+        for name, buffer in module.named_buffers():
+            self.register_buffer(name, buffer)
         for name, parameter in module.named_parameters():
             self.register_parameter(name, parameter)
         self.theirs = [module]
@@ -60,13 +62,19 @@ class Applied(torch.nn.Module):
         return self.function(*operands, **held, **self.options)
 
 
-def model_of(name, device, way=None):
-    """A model and its inputs: PyTorch's, unless `way` says otherwise."""
+def model_of(name, device, way=None, tracks=True):
+    """A model and its inputs: PyTorch's, unless `way` says otherwise.
+
+    Under `torch.func` no module `tracks` running statistics.
+    """
     torch.manual_seed(0)
-    problem, theirs = problem_of(name), DROP_INS[name].module
+    problem, theirs = problem_of(name), DROP_INS[name].modules[0]
     known = inspect.signature(theirs).parameters
     kind = getattr(miopy.torch.nn, theirs.__name__) if way == "module" else theirs
-    layer = kind(**{key: value for key, value in problem.spellings()[0].items() if key in known})
+    channels = dict.fromkeys(("num_features", "num_channels", "num_parameters"), 5)
+    options = options_of(problem) | channels | {"affine": True}
+    options |= {} if tracks else {"track_running_stats": False}
+    layer = kind(**{key: value for key, value in options.items() if key in known})
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     operands = operands_of(problem, device)
@@ -85,7 +93,7 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
     def run(way):
         if feature.is_slow:
             torch.compiler.reset()
-        return feature.run(*model_of(name, device, way))
+        return feature.run(*model_of(name, device, way, "torch.func" not in str(feature.fallback)))
 
     if way == "function" and feature.refusal:
         with pytest.raises(Exception, match=feature.refusal):
@@ -119,7 +127,7 @@ def test_a_recomputation_takes_the_path_of_its_forward(name, kind, patched, devi
         torch.testing.assert_close(mixed, run(), rtol=0, atol=0)
     assert report.served == alike.served
     assert bool(report.served) == (patched == "forward")
-    assert inspect.isfunction(DROP_INS[name].original)
+    assert inspect.isroutine(DROP_INS[name].original)
     assert getattr(torch.nn.functional, name) is DROP_INS[name].original
 
 

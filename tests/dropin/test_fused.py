@@ -4,7 +4,7 @@ import pytest
 import torch
 from features import EXPORT, against_features
 from torch.nn import functional as F
-from torch_calls import ACTIVATIONS, NAMES, evaluate
+from torch_calls import NAMES, evaluate
 
 import miopy.torch
 from miopy.problems import BUILT_IN
@@ -21,6 +21,22 @@ class Plain:
     @staticmethod
     def add_rms_norm(x, residual, weight, eps, offset=0.0):
         return Plain.rms_norm(x + residual, weight, eps, offset), x + residual
+
+    @staticmethod
+    def add_layer_norm(x, residual, weight, bias, eps):
+        return F.layer_norm(x + residual, weight.shape, weight, bias, eps), x + residual
+
+    @staticmethod
+    def batch_norm_relu(*args, residual=None):
+        return F.relu(F.batch_norm(*args) + (0 if residual is None else residual))
+
+    @staticmethod
+    def group_norm_silu(x, groups, weight, bias):
+        """PyTorch's own backward is wrong once a hook has transposed its statistics."""
+        grouped = x.unflatten(1, (groups, -1))
+        centred = grouped - grouped.mean(2, keepdim=True)
+        normed = centred / (centred.square().mean(2, keepdim=True) + 1e-5).sqrt()
+        return F.silu(normed.flatten(1) * weight + bias)
 
     @staticmethod
     def swiglu(gate, up=None):
@@ -51,9 +67,16 @@ def _both(normed, total):
     return normed + total.sin()
 
 
+def _rectified(f, x, m, **residual):
+    return f.batch_norm_relu(x, None, None, m.weight, m.weight / 2, True, 0.1, 0.1, **residual)
+
+
 CALLS = {
     "offset_rms_norm": lambda f, x, y, m: f.rms_norm(x * y, m.weight, 0.1, offset=1.0),
     "add_rms_norm": lambda f, x, y, m: _both(*f.add_rms_norm(x, y, m.weight, 0.1)),
+    "add_layer_norm": lambda f, x, y, m: _both(*f.add_layer_norm(x, y, m.weight, -m.weight, 0.1)),
+    "batch_norm_relu": lambda f, x, y, m: _rectified(f, _rectified(f, x, m), m, residual=y),
+    "group_norm_silu": lambda f, x, y, m: f.group_norm_silu(x * y, 2, m.weight, -m.weight),
     "swiglu": lambda f, x, y, m: f.swiglu(x * m.weight, y),
     "geglu": lambda f, x, y, m: f.geglu(x * m.weight + y),
     "rope": lambda f, x, y, m: f.rope(x * y * m.weight, m.cos, m.sin, interleaved=True),
@@ -82,7 +105,7 @@ CASES = against_features(
 
 def test_every_built_in_is_in_a_table():
     """The last two are `linear_cross_entropy`'s."""
-    tabled = [*NAMES, *CALLS, *ACTIVATIONS, "capped_cross_entropy", "scaled_cast"]
+    tabled = [*NAMES, *CALLS, "capped_cross_entropy", "scaled_cast"]
     assert sorted(BUILT_IN) == sorted(tabled)
 
 

@@ -50,10 +50,21 @@ MODULES = {
     "HingeEmbeddingLoss": ("hinge_embedding_loss", {"margin": 0.4}),
     "SoftMarginLoss": ("soft_margin_loss", {}),
     "RMSNorm": ("rms_norm", {"normalized_shape": 5, "eps": 0.4}),
+    "LayerNorm": ("layer_norm", {"normalized_shape": 5, "eps": 0.4}),
+    "GroupNorm": ("group_norm", {"num_groups": 5, "num_channels": 5, "eps": 0.4}),
+    **{f"BatchNorm{n}d": ("batch_norm", {"num_features": 5, "momentum": None}) for n in (1, 2, 3)},
+    **{
+        f"InstanceNorm{n}d": ("instance_norm", {"num_features": 5, "track_running_stats": n > 1})
+        for n in (1, 2, 3)
+    },
+    "GELU": ("gelu", {"approximate": "tanh"}),
+    "SiLU": ("silu", {}),
+    "GLU": ("glu", {"dim": 0}),
+    "PReLU": ("prelu", {"num_parameters": 5}),
 }
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", [name for name in NAMES if inspect.isfunction(THEIRS[name])])
 def test_signature(name):
     ours, theirs = (
         inspect.signature(f[name], follow_wrapped=False).parameters.values() for f in (OURS, THEIRS)
@@ -74,12 +85,16 @@ def test_other_names_are_pytorchs():
 def test_modules(module, device):
     name, options = MODULES[module]
     options = options | ({"reduction": "sum"} if name in LOSSES else {})
-    args = [arg for arg in arguments(name, device) if torch.is_tensor(arg)]
-    args = args[:1] if name == "rms_norm" else args
+    shape = (6, 5, *[7] * int(module[-2])) if module[-2].isdigit() and module[-1] == "d" else (6, 5)
+    args = [arg for arg in arguments(name, device, shape) if torch.is_tensor(arg)]
+    args = args if name in LOSSES else args[:1]
     ours, theirs = (getattr(library, module)(**options).to(device) for library in (nn, torch.nn))
     assert isinstance(ours, type(theirs))
-    assert ours(*args).grad_fn.name() == "MiopyBackward"
-    torch.testing.assert_close(evaluate(ours, *args), evaluate(theirs, *args))
+    assert ours(*args).grad_fn.name() == "MiopyBackward" != theirs(*args).grad_fn.name()
+    for trains in (True, False):
+        both = [evaluate(layer.train(trains), *args) for layer in (ours, theirs)]
+        torch.testing.assert_close(*both)
+        torch.testing.assert_close(ours.state_dict(), theirs.state_dict())
 
 
 def caught(function, *args, **kwargs):

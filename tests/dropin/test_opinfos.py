@@ -70,7 +70,7 @@ def test_samples(name, dtype, device):
 
 WITH_ERROR_INPUTS = [
     *("hinge_embedding_loss", "huber_loss", "l1_loss"),
-    *("margin_ranking_loss", "soft_margin_loss"),
+    *("margin_ranking_loss", "soft_margin_loss", "gelu", "group_norm", "prelu"),
 ]
 """PyTorch has none for the others. test_like_pytorch.py has mistaken calls of our own."""
 

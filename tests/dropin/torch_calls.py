@@ -15,9 +15,14 @@ NAMES = sorted(DROP_INS)
 THEIRS = {name: getattr(torch.nn.functional, name) for name in NAMES}
 OURS = {name: getattr(functional, name) for name in NAMES}
 LOSSES = [name for name in NAMES if "reduction" in DROP_INS[name].options]
-ACTIVATIONS = ["gelu", "glu", "prelu", "silu"]
-"""They have no drop-in."""
-FAMILIES = ["softmax", "cross_entropy", "nll_loss", "mse_loss", "hinge_embedding_loss"]
+FAMILIES = [
+    "softmax",
+    "cross_entropy",
+    "nll_loss",
+    "mse_loss",
+    "hinge_embedding_loss",
+    "batch_norm",
+]
 """One operator for each way of keeping what its backward needs."""
 
 
@@ -26,7 +31,17 @@ def tiered(names=NAMES, smoke=FAMILIES):
 
 
 def problem_of(name, shape=(6, 5), dtype=torch.float32):
+    if name == "glu":
+        shape = (*shape[:-1], 2 * shape[-1])
+    elif name in ("group_norm", "instance_norm") and len(shape) == 2:
+        shape = (*shape, 12)
     return BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=shape, dtype=dtype))
+
+
+def options_of(problem):
+    """What PyTorch's function needs to be told, to mean that problem."""
+    names = {"num_groups", "training"} & set(type(problem).model_fields)
+    return problem.spellings()[0] | {name: getattr(problem, name) for name in names}
 
 
 def operands_of(problem, device="cpu"):
@@ -43,8 +58,12 @@ def operands_of(problem, device="cpu"):
 def arguments(name, device="cpu", shape=(6, 5), dtype=torch.float32):
     """The leading arguments of a function, by position."""
     problem = problem_of(name, shape, dtype)
-    known = problem.spellings()[0] | operands_of(problem, device)
-    return tuple(map(known.get, takewhile(known.__contains__, DROP_INS[name].signature.parameters)))
+    known = options_of(problem) | operands_of(problem, device)
+    known = dict.fromkeys(DROP_INS[name].operands) | known
+    args = [*map(known.get, takewhile(known.__contains__, DROP_INS[name].signature.parameters))]
+    while args[-1] is None:
+        args.pop()
+    return tuple(args)
 
 
 def leaves(args):

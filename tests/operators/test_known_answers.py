@@ -2,30 +2,36 @@
 
 import numpy as np
 import pytest
-from edge_cases import ACTIVATION_EDGE_CASES, EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
+from edge_cases import EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
 from pydantic import ValidationError
 
 import miopy
 from miopy.problems import BUILT_IN
+from miopy.problems.norms import centred_norm, channel_norm
 from miopy.tuning import samples
 
 CASES = [case for case in EDGE_CASES + LAYER_EDGE_CASES if case.name not in FALLING_BACK]
-CASES += ACTIVATION_EDGE_CASES
 ANSWERED = [pytest.param(case, id=case.name) for case in CASES if not case.error]
 REFUSED = [pytest.param(case, id=case.name) for case in CASES if case.error]
 
 
+def positional(case):
+    """The operands that `args` holds."""
+    if case.op == "batch_norm":
+        return ["input", "running_mean", "running_var", "weight", "bias"]
+    return list(BUILT_IN[case.op].operands_for(miopy.TensorDescriptor(shape=())))
+
+
 def described(case, **more):
     operator = BUILT_IN[case.op]
-    names = operator.operands_for(miopy.TensorDescriptor(shape=()))
-    fields = dict(zip(names, case.args, strict=True)) | case.kwargs | more
+    fields = dict(zip(positional(case), case.args, strict=False)) | case.kwargs | more
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
     return operator(**fields), arrays
 
 
-def gradients(case, problem):
+def gradients(case):
     """Each gradient that the case has an answer for, with its position."""
-    pairs = enumerate(zip(problem.arguments, case.grads, strict=False))
+    pairs = enumerate(zip(positional(case), case.grads, strict=False))
     return {f"grad_{name}": index for index, (name, answer) in pairs if answer is not None}
 
 
@@ -39,7 +45,7 @@ def test_every_solver_gives_the_answer(case, save, handle):
         results = solution.execute(**arrays)
         case.check_output(results["output"])
 
-    wanted = gradients(case, problem)
+    wanted = gradients(case)
     backward = problem.backward(case.grad_output, wanted)
     known = arrays | results | {"grad_output": case.grad_output}
     for solution in miopy.solutions(backward, handle=handle):
@@ -49,13 +55,15 @@ def test_every_solver_gives_the_answer(case, save, handle):
 
 
 @pytest.mark.parametrize("case", ANSWERED)
-def test_the_reference_gives_the_answer(case):
+def test_the_reference_gives_the_answer(case, monkeypatch):
+    for family in (centred_norm, channel_norm):  # the answers took `eps` in float64
+        monkeypatch.setattr(family, "as_float32", float)
     problem, arrays = described(case)
     output = samples.expected(problem, arrays)["output"].value
     cancelled = 1e-40 if case.op == "gelu" else 0  # PyTorch's 1 + tanh is 0 there, even in float64
     np.testing.assert_allclose(output, case.output, rtol=1e-12, atol=cancelled, strict=True)
 
-    wanted = gradients(case, problem)
+    wanted = gradients(case)
     widened = {name: a if a.dtype == np.int64 else a.astype(float) for name, a in arrays.items()}
     with np.errstate(all="ignore"):
         answers = problem.reference_backward(

@@ -3,7 +3,9 @@
 //
 // Macros, besides those: RAGGED if a row may begin or end inside a vector; IN_STEP if the tensors'
 // rows are then all misaligned alike; SUMS_COLUMNS if the rows are resident and not ragged, so that
-// a thread meets the same columns in each row and can sum their terms; and BLOCKS_A_UNIT.
+// a thread meets the same columns in each row and can sum their terms; LOOKS_AHEAD to prefetch the
+// next row, where so few threads fit a unit that a block's barriers would idle the memory; and
+// BLOCKS_A_UNIT.
 #include "rowwise/engine.hip"
 
 // A ragged row is its whole aligned vectors, plus the elements before and after them, which the
@@ -15,9 +17,6 @@ constexpr int edges = peels ? (2 * VECTOR - 2 + LANES - 1) / LANES : 0;
 constexpr int anchor_slot = writes ? Inputs::size : 0;
 constexpr bool in_step = MIOPY_ALIGNED && IN_STEP;
 constexpr bool anchor_aligned = peels || MIOPY_ALIGNED;
-
-// Two column sums leave registers for so few threads that a block's barriers would idle the memory.
-constexpr bool looks_ahead = SUMS_COLUMNS && ColumnSums::size > 1 && LANES >= 64;
 
 using ColumnTotals = Results[ITEMS][VECTOR];
 
@@ -198,7 +197,7 @@ extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
   ColumnTotals column_totals = {};
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
     const i64 row = number * (BLOCK / LANES) + threadIdx.x / LANES;
-    if (looks_ahead)
+    if (LOOKS_AHEAD)
       Tile(tensors, geometry, row + gridDim.x * (BLOCK / LANES), column_totals).warm();
     Tile tile(tensors, geometry, row, column_totals);
     process(tile, tensors, op, geometry, totals);

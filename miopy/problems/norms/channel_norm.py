@@ -153,7 +153,7 @@ class ChannelNorm(ChannelwiseOperator):
     def _ungrouped(self, answers: Mapping[str, Answer]) -> dict[str, Answer]:
         shapes = {"output": self.input.shape} | {n: t.shape for n, t in self.arguments.items()}
         return {
-            name: Answer(*(np.reshape(p, shape) if np.shape(p) else p for p in answer))
+            name: Answer(*(p if isinstance(p, float) else np.reshape(p, shape) for p in answer))
             for name, answer in answers.items()
             if (shape := shapes.get(name.removeprefix("grad_")))
         }

@@ -82,7 +82,7 @@ def _split(width: int, step_bytes: int, steps: int) -> Config:
 @symbolic.opaque
 def _gathering_steps(chunks: int, across: int, wave: int) -> int:
     """Each part leaves a record for each cell, so if it can, one wave of blocks gathers all."""
-    if 4 * across <= wave:
+    if 6 * (wave % across) <= wave:
         return min(ceil_div(chunks, wave // across), MAX_STEPS)
     return clamped(ceil_div(chunks * across, 3 * wave), 8, MAX_STEPS)
 

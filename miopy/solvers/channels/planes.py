@@ -73,6 +73,9 @@ class Planes(ChannelSolver):
     def sweep(self, cells: Cells, stage: Stage, config: Config, device: Device) -> Sweep:
         block, items = int(config["block"]), int(config["items"])
         (vector, is_ragged), (run, *outer) = _vector(cells), cells.along
+        kept = cells.kept
+        if stage == "write" and run.size * cells.itemsize >= 4096:  # then in the order of memory
+            kept, outer = [*kept, *(Dim(d.size, (*d.strides, 0, 0, 0)) for d in outer)], []
         inner = Dim(run.size + is_ragged * (vector - 1), (*run.strides, 1)).by(vector)
         along = [inner, *(Dim(dim.size, (*dim.strides, 0)) for dim in outer)]
         members, groups, steps = cells.formula.members, 0, 1
@@ -94,9 +97,9 @@ class Planes(ChannelSolver):
             vector,
             items,
             0,
-            cells.kept,
+            kept,
             along,
-            tiles=ceil_div(cells.count * parts, tasks),
+            tiles=ceil_div(count(kept) * parts, tasks),
             parts=parts,
             steps=ceil_div(chunks, parts),
             arguments=(index(tasks, cells.is_narrow), Scalar(lanes_log2, "int32")),

@@ -47,17 +47,17 @@ def _summing_guess(work: Work) -> Config | None:
     if vectors <= 4 or 3 * lanes < 4 * vectors <= 128:
         return _summing(work, lanes, 512, 2)
     lanes = min(max(lanes // 4, 4), 512)
-    block, threads = max(lanes, 128), 512
-    if lanes >= 32 and vectors <= 3 * lanes and (work.column_sums == 1 or work.itemsize == 4):
-        threads = 768 if 2 * vectors <= 5 * lanes and work.inputs <= 2 else 640
-    elif work.column_sums > 1 and lanes <= 32:
-        block = 256
+    block, crowds = max(lanes, 128), [512]
+    if work.column_sums > 1 and work.itemsize == 4:
+        crowds = [768, 640, 512]
+    elif work.column_sums > 1:
+        block = 256 if lanes <= 32 else block
+    elif lanes >= 32 and vectors <= 3 * lanes:
+        crowds = [768 if 2 * vectors <= 5 * lanes and work.inputs <= 2 else 640, 512]
     wider = max(2 * lanes, block)
-    return (
-        _summing(work, lanes, block, threads // block)
-        or _summing(work, lanes, block, 512 // block)
-        or _summing(work, 2 * lanes, wider, max(512 // wider, 1))
-    )
+    tries = [(lanes, block, threads // block) for threads in crowds]
+    tries.append((2 * lanes, wider, max(512 // wider, 1)))
+    return next(filter(None, (_summing(work, *each) for each in tries)), None)
 
 
 def _chunked(lanes: int, items: int, phase: str) -> Config:
@@ -139,6 +139,7 @@ class Rows(RowSolver):
                 "VECTOR": work.vector,
                 "RAGGED": may_share or work.is_ragged,
                 "IN_STEP": not any(skew % work.vector for skew in skews),
+                "LOOKS_AHEAD": work.column_sums > 1 and lanes >= 64 and 0 < block * blocks <= 512,
                 "SUMS_COLUMNS": blocks > 0,
                 "BLOCKS_A_UNIT": blocks or _blocks_a_unit(work, block, items),
                 "PACKED": work.itemsize == 2 and is_crowded,

@@ -1,14 +1,17 @@
 """The wall time of a call whose size or scalar is new, alone and in training."""
 
 import inspect
+import os
 import random
 import statistics
 import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
+from unittest import mock
 
 import torch
+from pydantic import ValidationError
 
 from miopy import functional
 from miopy.bench.results import OURS, STEP_LIBRARIES, Timing
@@ -73,6 +76,7 @@ def _time_forwards(problems: Sequence[Operator], given: TensorSet) -> Timing:
     return Timing(time_us=1e6 * statistics.median(spans))
 
 
+@mock.patch.dict(os.environ, MIOPY_STRICT="1")  # or small calls would be PyTorch's
 def _time_steps(problems: Sequence[Operator], given: TensorSet) -> list[Timing]:
     """Eager's and the drop-in's, taking turns. A mean counts the calls that record a branch."""
     op = DROP_INS[problems[0].op]
@@ -99,7 +103,10 @@ def new_shape_times(op: str, handle: Handle, device: torch.device) -> dict[str, 
     def problem(*shape: int) -> Operator:
         return operator.training_case(dense(shape, "float32"))
 
-    usual, most = problem(64, 91), max(*sizes, 91)
+    try:
+        usual, most = problem(64, 91), max(*sizes, 91)
+    except ValidationError:
+        return {OURS: Timing(skipped="it does not take any matrix")}
     given = {  # any of its class indices is then valid for all the shapes
         name: random_storage(problem(most, min(sizes)), name, most * most, t.dtype, device)
         for name, t in usual.arguments.items()

@@ -20,7 +20,7 @@ from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.declaration import own_parameter_names
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.names import is_built_in
-from miopy.problems.norms.channel_norm import ChannelNorm
+from miopy.problems.norms.channel_norm import RUNNING, ChannelNorm
 from miopy.problems.norms.layer_norm import LayerNorm
 from miopy.problems.norms.root_mean_square import RootMeanSquare, epsilon
 from miopy.torch import compositions
@@ -67,6 +67,9 @@ def _functional(operator: Operator) -> Function:
     parameters = {name: getattr(operator, name) for name in own} | operator.spellings()[0]
     if isinstance(operator, SoftmaxOperator):
         parameters = {"dim": softmax_dim(operator)}
+    if parameters.get("mode") == "per_activation":
+        raise Unlike("it has no such mode")
+    parameters |= {name: None for name in RUNNING if getattr(operator, name, ...) is None}
     if inspect.isfunction(function) and not inspect.getfullargspec(function).varkw:
         known = inspect.signature(function).parameters
         parameters = {name: value for name, value in parameters.items() if name in known}

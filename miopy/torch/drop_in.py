@@ -9,7 +9,8 @@ from typing import Any, ClassVar
 
 import torch
 from torch import SymFloat, SymInt, Tensor
-from torch.overrides import has_torch_function
+from torch.compiler import is_dynamo_compiling
+from torch.overrides import handle_torch_function, has_torch_function
 
 from miopy import settings
 from miopy.arrays.torch_private import has_kernel
@@ -64,6 +65,7 @@ class DropIn(OpWithFallback):
 
     def __init__(self, operator: type[Operator]) -> None:
         super().__init__(operator, inspect.unwrap(getattr(torch.nn.functional, operator.op)))
+        self._is_builtin = inspect.isbuiltin(self.original)
         self._types = [_types_of(self.signature.parameters[n].annotation) for n in self.options]
         if self.autocast_name:
             keys = {"cpu": "AutocastCPU", "cuda": "AutocastCUDA"}
@@ -131,11 +133,18 @@ class DropIn(OpWithFallback):
         with modes.resuming(self.original, self.ours):
             return self.call_original(names, tensors, values)
 
+    def call_original(self, names: Names, tensors: Tensors, values: Values) -> Any:
+        """A builtin would give a `__torch_function__` itself, and not the patch in its place."""
+        if self._is_builtin and not is_dynamo_compiling() and self.is_counted_elsewhere(tensors):
+            args, kwargs = self.arguments(names, tensors, values)
+            patched = getattr(torch.nn.functional, self.name)
+            return handle_torch_function(patched, tensors, *args, **kwargs)
+        return super().call_original(names, tensors, values)
+
     def is_counted_elsewhere(self, tensors: Tensors) -> bool:
-        """Under a patch a `__torch_function__` calls us once more, unless it is given a builtin."""
+        """Under a patch a `__torch_function__` calls us once more, and that call is counted."""
         current = getattr(torch.nn.functional, self.name)
-        is_patched = isinstance(current, FunctionProxy) and not inspect.isbuiltin(self.original)
-        return is_patched and has_torch_function(tensors)
+        return has_torch_function(tensors) and isinstance(current, FunctionProxy)
 
     def warnings(self, tensors: Tensors, values: Values, declared: str | None) -> list[Warn]:
         options = dict(zip(self.options, values, strict=True))

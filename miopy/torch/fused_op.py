@@ -39,6 +39,6 @@ class FusedOp(OpWithFallback):
             output, upstream = tensors["output"], tensors["grad_output"]
             residual = output.new_full((), math.inf, requires_grad=True)
             with torch.enable_grad():
-                passed = upstream.masked_fill(output <= 0, 0)
+                passed = torch.ops.aten.threshold_backward(upstream, output, 0)
                 tensors = tensors | {"residual": residual.expand_as(output), "grad_output": passed}
         return super().gradients(request, tensors)

@@ -24,12 +24,15 @@ class _Overwrite(torch.autograd.Function):
     def forward(ctx: Any, target: Tensor, copy: Tensor, op: OpWithFallback) -> Tensor:
         _write(op, copy, target)
         ctx.op = op
+        ctx.set_materialize_grads(False)
         ctx.mark_dirty(target)
         ctx.save_for_backward(copy)
         return target
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> Any:
+    def backward(ctx: Any, upstream: Tensor | None) -> Any:
+        if upstream is None:
+            return None, None, None
         op, (copy,) = ctx.op, ctx.saved_tensors
         if shortcuts.suit_backward([upstream]):
             operands = {"input": copy}

@@ -11,7 +11,8 @@ import torch
 from torch.compiler import is_dynamo_compiling
 
 from miopy import settings
-from miopy.torch import kinds, reporting
+from miopy.arrays.torch_private import has_function_modes
+from miopy.torch import kinds, modes, reporting
 from miopy.torch.op import Op
 
 REASON = "a call too small to gain"
@@ -25,6 +26,7 @@ def is_small(input: Any) -> bool:
     return (
         not is_dynamo_compiling()
         and type(input) in kinds.PLAIN
+        and not (has_function_modes() and modes.has_observers())  # they would see these questions
         and _is_on_gpu(input)
         and input.numel() < LEAST_ELEMENTS
         and not torch.are_deterministic_algorithms_enabled()

@@ -17,6 +17,8 @@ from miopy.problems import BUILT_IN
 from miopy.problems.activations.gate import Gate
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.norms.centred_norm import CentredNorm
+from miopy.problems.norms.channel_norm import ChannelNorm
 from miopy.problems.norms.norm import Norm
 from miopy.problems.positions.rotary import Rotary
 from miopy.tuning import samples
@@ -33,6 +35,12 @@ def operator(op, first=None, **fields):
 
 
 def variants(op):
+    if issubclass(BUILT_IN[op], ChannelNorm):
+        trained = dict(BUILT_IN[op].training_case(tensor(5, 7, 3)))
+        added = [trained | {"residual": tensor(5, 7, 3), "training": False}] * ("relu" in op)
+        return [trained, {name: v for name, v in trained.items() if "running" not in name}, *added]
+    if issubclass(BUILT_IN[op], CentredNorm):
+        return [{}, {"weight": tensor(7, 3), "bias": tensor(7, 3), "eps": 0.1}]
     if issubclass(BUILT_IN[op], Norm):
         return [{}, {"weight": tensor(7, 3), "eps": 0.1}]
     if issubclass(BUILT_IN[op], Gate):
@@ -117,10 +125,11 @@ def check_peer(peer, op, **fields):
         if "sum" in case.problem.inputs:
             given["sum"] = given["input"] + given["residual"]
         if "output" in case.problem.inputs:
-            given["output"] = getattr(torch, op)(given["input"], 1)
+            (given["output"],) = comparison.PEERS["eager"](Benchmark("", forward), [given]).work(0)
         work = comparison.PEERS[peer](case, [given]).work
         work(0)
-        verify(case.problem, given, dict(zip(case.problem.outputs, work(0), strict=True)))
+        names = [name for name in case.problem.outputs if name != "saved"]
+        verify(case.problem, given, dict(zip(names, work(0), strict=True)))
 
 
 @pytest.mark.filterwarnings("ignore:Using a target size")
@@ -136,6 +145,12 @@ def test_torch_compile_does_the_same_job(op, monkeypatch):
     # Inductor takes a minute to build its first CPU kernel.
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
     check_peer("compile", op)
+
+
+def test_running_statistics_are_verified_by_the_first_call(cpu):
+    step = miopy.BatchNorm.training_case(tensor(5, 7, 3)).backward()
+    (measured,) = measure([Benchmark("test", step, with_forward=True)], cpu).cases
+    assert all(timing.time_us and not timing.differs for timing in measured.times.values())
 
 
 @pytest.mark.parametrize("fault", ["wrong", "written once"])

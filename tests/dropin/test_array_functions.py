@@ -13,6 +13,7 @@ from torch_calls import LOSSES, NAMES, THEIRS, arguments, detached
 
 import miopy
 from miopy import functional
+from miopy.torch.drop_ins import DROP_INS
 
 OPTIONS = {
     "nll_loss": {"weight": torch.arange(1.0, 6), "ignore_index": 1},
@@ -73,9 +74,11 @@ def test_matches_pytorch(name, convert):
 @pytest.mark.parametrize("name", NAMES)
 def test_names_defaults_and_positions_are_pytorchs(name):
     ours = inspect.signature(getattr(functional, name)).parameters
-    theirs = inspect.signature(THEIRS[name]).parameters
+    theirs = DROP_INS[name].signature.parameters  # which test_like_pytorch.py holds to PyTorch's
     expected = {n: theirs[n].default for n in ours}
-    expected |= {"normalized_shape": None} if name == "rms_norm" else {}  # by default the weight's
+    expected |= {"normalized_shape": None} if "normalized_shape" in ours else {}  # the weight's
+    expected |= {"num_groups": 1} if name == "group_norm" else {}
+    expected |= {"running_mean": None, "running_var": None} if name == "batch_norm" else {}
     assert {n: p.default for n, p in ours.items()} == expected
     positional = [n for n, p in ours.items() if p.kind == p.POSITIONAL_OR_KEYWORD]
     assert positional == list(theirs)[: len(positional)]
@@ -104,7 +107,7 @@ def test_needs_no_torch():
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in NAMES if n not in ("nll_loss", "cross_entropy", "rms_norm")]
+    "name", [n for n in NAMES if n not in ("nll_loss", "cross_entropy") and not DROP_INS[n].yields]
 )
 def test_it_warns_at_each_call_where_pytorch_does(name, recwarn):
     first, *others = (torch.ones(4, 3) for _ in arguments(name))

@@ -47,7 +47,7 @@ class Applied(torch.nn.Module):
         super().__init__()
         self.function, self.options = function, options_of(problem)
         self.names = [name for name in problem.arguments if hasattr(module, name)]
-        for name, buffer in module.named_buffers():
+        for name, buffer in module._buffers.items():
             self.register_buffer(name, buffer)
         for name, parameter in module.named_parameters():
             self.register_parameter(name, parameter)

@@ -6,11 +6,10 @@ import sys
 
 import pytest
 import torch
-from torch_calls import NAMES, OURS, arguments, detached, evaluate
+from torch_calls import NAMES, OURS, arguments, detached, evaluate, problem_of
 
 import miopy.torch
 from miopy.execution.choice import ranked
-from miopy.problems import BUILT_IN
 from miopy.torch import functional as F
 
 
@@ -46,7 +45,7 @@ def test_the_first_call_of_a_process_logs_its_fallback():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_kernels_carry_their_operators_name(name, cpu):
-    forward = BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=(300, 4100)))
+    forward = problem_of(name, (300, 4100))
     for problem, prefix in (forward, name), (forward.backward(), f"{name}_backward"):
         for choice in ranked(problem, cpu.properties):
             assert {each.kernel.name[: len(prefix) + 7] for each in choice.plan.launches} == {

@@ -14,13 +14,18 @@ with miopy.torch.patch():
     MADE_UNDER_A_PATCH = {getattr(F, name): name for name in NAMES}
 MADE_BEFORE = {function: name for name, function in THEIRS.items()}
 
+
+def home_of(name):
+    return getattr(F, name).__module__
+
+
 QUESTIONS = {
     "is": lambda func, name: func is getattr(F, name),
     "in": lambda func, name: func in (getattr(F, name),),
     "in_ours": lambda func, name: func in (OURS[name],),
     "earlier_table": lambda func, name: MADE_BEFORE.get(func) == name,
     "later_table": lambda func, name: MADE_UNDER_A_PATCH.get(func) == name,
-    "name": lambda func, name: func.__name__ == name and func.__module__ == F.__name__,
+    "name": lambda func, name: func.__name__ == name and func.__module__ == home_of(name),
 }
 pytestmark = [
     pytest.mark.parametrize("name", NAMES),

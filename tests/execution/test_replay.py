@@ -18,6 +18,7 @@ from miopy.execution import planning
 from miopy.execution.choice import ranked
 from miopy.layout import dense_strides
 from miopy.problems import BUILT_IN
+from miopy.problems.norms.channel_norm import ChannelNorm
 from miopy.runtime.arguments import packed
 from miopy.runtime.program import steps_of
 from miopy.testing import fields
@@ -103,14 +104,16 @@ def test_a_replay_gives_the_launches_that_planning_does(op, families, planned, c
 def test_new_rows_and_scalars_through_functional_are_not_planned(op, planned):
     operator, function = BUILT_IN[op], getattr(functional, op)
     moved = [name for name in fields.moved(operator, float) if "softmax" not in op]
+    plane = [4] if issubclass(operator, ChannelNorm) else []
     for rows in range(9, 15):
-        problem = operator.training_case(miopy.TensorDescriptor(shape=(rows, 8)))
+        problem = operator.training_case(miopy.TensorDescriptor(shape=(rows, 8, *plane)))
         scalars = dict.fromkeys(moved, 1 / rows) | ({"dim": -1} if "softmax" in op else {})
+        scalars |= {name: value for name, value in problem if name in ("training", "num_groups")}
         arrays = samples.sample(problem := problem.model_copy(update=scalars))
         answers = samples.expected(problem, arrays)
         result = function(**arrays, **scalars)
         results = result if isinstance(result, tuple) else (result,)
-        samples.verify(dict(zip(answers, results, strict=True)), answers)
+        samples.verify(arrays | dict(zip(problem.declared_outputs, results, strict=True)), answers)
     assert len(planned) == 1
 
 

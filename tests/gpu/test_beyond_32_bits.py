@@ -15,7 +15,14 @@ import torch
 import miopy
 from miopy import dtypes
 from miopy.accuracy import Answer, verify
-from miopy.problems.sample_case import SampleCase, last_dims, transposed, typed
+from miopy.problems.sample_case import (
+    SampleCase,
+    channels_last,
+    last_dims,
+    of_channels,
+    transposed,
+    typed,
+)
 from miopy.problems.tensor import dense
 from miopy.testing.posing import posed
 from miopy.tuning import samples
@@ -42,6 +49,15 @@ CASES = {
     "cross_entropy_saved": (miopy.CrossEntropyLoss, (101, 1000), True, NONE | {"save": True}),
     "rms_norm": (miopy.RMSNorm, (101, 1000), False, {"weight": last_dims(1)}),
     "rms_norm_backward": (miopy.RMSNorm, (101, 1024), True, {"weight": last_dims(1, "float32")}),
+    "layer_norm_backward": (miopy.LayerNorm, (101, 1024), True, {"bias": last_dims(1, "float32")}),
+    "group_norm_planes": (miopy.GroupNorm, (3, 6, 4099), False, {"num_groups": 2}),
+    "group_norm_pixels": (
+        miopy.GroupNorm,
+        (3, 40, 501),
+        True,
+        {"first": channels_last, "bias": of_channels("float32")},
+    ),
+    "batch_norm": (miopy.BatchNorm, (3, 5, 4096), True, {"training": True}),
     "gate_halves": (miopy.SwiGLU, (101, 1024), True, {"up": None}),
     "rope": (miopy.RoPE, (101, 3, 6), False, {}),
     "rms_norm_rope": (miopy.RMSNormRoPE, (101, 8, 128), True, {}),

@@ -70,7 +70,8 @@ def test_the_reference_gives_the_answer(case, monkeypatch):
             widened | {"output": output, "grad_output": case.grad_output.astype(float)}
         )
     for name, index in wanted.items():
-        np.testing.assert_allclose(answers[name].value, case.grads[index], rtol=1e-12, atol=1e-15)
+        rtol = 1e-11 if "large_mean" in case.name else 1e-12  # 40,000 times float64's rounding
+        np.testing.assert_allclose(answers[name].value, case.grads[index], rtol=rtol, atol=1e-15)
 
 
 @pytest.mark.parametrize("case", REFUSED)

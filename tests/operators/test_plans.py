@@ -87,6 +87,7 @@ def test_kernels_depend_on_arch_and_wave_size_alone():
             miopy.Softmax(input=tensor, dim=dim),
             miopy.MSELoss(input=tensor, target=tensor),
             miopy.RMSNorm.training_case(tensor).backward(),
+            *[miopy.GroupNorm.training_case(tensor).backward() for _ in shape[2:3]],
             miopy.NLLLoss(**miopy.NLLLoss.operands_for(tensor)),
             miopy.CrossEntropyLoss(**miopy.CrossEntropyLoss.operands_for(tensor)),
         ):

@@ -3,8 +3,9 @@
 import math
 
 import pytest
-from hypothesis import HealthCheck, Phase, given, settings
+from hypothesis import HealthCheck, Phase, given, reject, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 import miopy
 from miopy import dtypes
@@ -14,6 +15,10 @@ MAX_ELEMENTS = 20_000
 POINTWISE = [
     *(miopy.L1Loss, miopy.MSELoss, miopy.SmoothL1Loss, miopy.HuberLoss),
     *(miopy.MarginRankingLoss, miopy.HingeEmbeddingLoss, miopy.SoftMarginLoss),
+]
+CHANNEL_NORMS = [
+    *(miopy.BatchNorm, miopy.BatchNormReLU, miopy.InstanceNorm),
+    *(miopy.GroupNorm, miopy.GroupNormSiLU),
 ]
 
 floats = st.sampled_from(dtypes.FLOATS)
@@ -119,6 +124,44 @@ def norms(draw):
 
 
 @st.composite
+def layer_norms(draw):
+    plain = draw(norms()).operator
+    fields = {name: getattr(plain, name) for name in ("input", "normalized_shape", "weight")}
+    fields["bias"] = draw(st.none() | tensors(plain.row_shape, draw(floats)))
+    residual = draw(st.none() | results_like(plain.input))
+    forward = (
+        miopy.AddLayerNorm(**fields, residual=residual) if residual else miopy.LayerNorm(**fields)
+    )
+    return draw(either_direction(forward))
+
+
+@st.composite
+def channel_norms(draw):
+    operator = draw(st.sampled_from(CHANNEL_NORMS))
+    shape = draw(shapes(least_rank=2).filter(lambda shape: len(shape) > 1))
+    last = sorted(range(len(shape)), key=lambda dim: dim == 1)
+    fields = {"input": draw(tensors(shape, draw(floats), draw(st.sampled_from([None, last]))))}
+    names, channels = [name for name in ("weight", "bias") if draw(st.booleans())], shape[1:2]
+    if "num_groups" in operator.model_fields:
+        divisors = [n for n in range(1, max(shape[1], 1) + 1) if shape[1] % n == 0]
+        fields["num_groups"] = draw(st.sampled_from(divisors))
+    else:
+        measures = draw(seldom(st.just(False), True))
+        fields["use_input_stats" if operator is miopy.InstanceNorm else "training"] = measures
+        names += ["running_mean", "running_var"] * (not measures or draw(st.booleans()))
+    if "mode" in operator.model_fields and draw(seldom(st.just(True), False)):
+        fields["mode"], channels = "per_activation", shape[1:]
+    if "residual" in operator.model_fields:
+        fields["residual"] = draw(st.none() | results_like(fields["input"]))
+    fields |= {name: draw(tensors(channels, draw(floats), written=True)) for name in names}
+    try:
+        forward = operator(**fields)
+    except ValidationError:  # one element has no variance
+        reject()
+    return draw(either_direction(forward))
+
+
+@st.composite
 def activations(draw):
     operator = draw(st.sampled_from([miopy.GLU, miopy.PReLU, miopy.GELU, miopy.SiLU]))
     shape, fields = list(draw(shapes(least_rank=operator is miopy.GLU))), {}
@@ -176,7 +219,7 @@ def fused_variants(draw):
 
 
 FAMILIES = [
-    *(pointwise_losses, softmaxes, class_losses, norms),
+    *(pointwise_losses, softmaxes, class_losses, norms, layer_norms, channel_norms),
     *(activations, gates, rotations, fused_variants),
 ]
 

@@ -9,7 +9,7 @@ import torch
 import miopy
 from miopy import dtypes
 from miopy.accuracy import Answer, verify
-from miopy.problems.sample_case import SampleCase, last_dims, shaped, typed
+from miopy.problems.sample_case import SampleCase, last_dims, of_channels, shaped, typed
 from miopy.testing.posing import posed
 from miopy.tuning import samples
 
@@ -24,7 +24,32 @@ POINTWISE = {
     miopy.SoftMarginLoss: {},
 }
 CLASSES = [{}, {"weight": shaped(5), "ignore_index": 2}]
+AFFINE = {"weight": of_channels(), "bias": of_channels(), "eps": 0.25}
+TRACKED = AFFINE | {"running_mean": of_channels(), "running_var": of_channels(), "momentum": 0.25}
 VARIANTS = {
+    miopy.LayerNorm: [
+        ((4, 5, 6), {"normalized_shape": (6,), "eps": 0.0}),
+        (
+            (3, 5, 6),
+            {
+                "normalized_shape": (5, 6),
+                "eps": 0.25,
+                **dict.fromkeys(("weight", "bias"), last_dims(2)),
+            },
+        ),
+    ],
+    miopy.GroupNorm: [(shape, AFFINE | {"num_groups": 2}) for shape in ((4, 6), (3, 6, 4, 5))],
+    **{
+        operator: [
+            (shape, TRACKED | {switch: measures})
+            for shape in ((4, 5, 6), (3, 2, 4, 5, 2))
+            for measures in (False, True)
+        ]
+        for operator, switch in (
+            (miopy.BatchNorm, "training"),
+            (miopy.InstanceNorm, "use_input_stats"),
+        )
+    },
     miopy.GELU: [((4, 50, 6), {"approximate": form}) for form in ("none", "tanh")],
     miopy.SiLU: [((4, 5, 6), {})],
     miopy.GLU: [((4, 2, 6), {"dim": dim}) for dim in (0, 1, -1)],
@@ -90,7 +115,8 @@ def test_the_reference_agrees_with_pytorch(operator):
             spread = torch.broadcast_tensors(*(each.double() for each in tensors.values()))
             arguments = dict(zip(tensors, spread, strict=True))
         output = getattr(torch.nn.functional, operator.op)(**arguments, **fields)
-        assert_same(samples.expected(forward, data)["output"], output)
+        for name, answer in samples.expected(forward, data).items():
+            assert_same(answer, (tensors | {"output": output})[name])
 
         upstream = widened(data["grad_output"])
         known = tensors | {"output": output, "grad_output": upstream}

@@ -19,7 +19,7 @@ class BatchNormReLU(AcrossBatch):
     op = "batch_norm_relu"
     differentiable = ("input", "weight", "bias", "residual")
     call_signature = (
-        "input, running_mean, running_var, weight, bias, training, momentum, eps, residual, *, mode"
+        "input, running_mean, running_var, weight, bias, training, momentum, eps, residual"
     )
     activation = "Rectified"
 

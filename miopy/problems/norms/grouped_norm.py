@@ -56,7 +56,7 @@ class GroupedNorm(ChannelNorm):
             SampleCase("planes", (3, 20, 8, 16), FP16, BACKWARD, more_configs=2, **groups(2)),
             SampleCase("pixels", (3, 40, 9, 11), BFP16, first=last, more_configs=2, **groups(4)),
             SampleCase("many_pixels", (2, 24, 70, 40), FP16, BACKWARD, first=last, **groups(8)),
-            SampleCase("odd_pixels", (2, 6, 10, 13), FP32, BACKWARD, first=last, **groups(2)),
+            SampleCase("odd_pixels", (2, 6, 30, 27), FP32, BACKWARD, first=last, **groups(2)),
             SampleCase("ragged", (5, 12, 5, 7), BFP16, output_dtype=FP32, **groups(3)),
             SampleCase("long_groups", (1, 6, 200, 211), FP16, BACKWARD, **groups(2)),
             SampleCase("no_planes", (37, 48), FP32, BACKWARD, smoke=False, **groups(6)),

@@ -12,6 +12,8 @@ from miopy.solvers.solver import register_solver
 
 _BLOCK = 256
 _SMALL_PLANE = 256
+_LEAST_FOLDED = 2**13
+"""Smaller tensors gain nothing that is worth a kernel for each remainder of their size."""
 
 
 class _Folded(NamedTuple):
@@ -32,6 +34,8 @@ def _folded(cells: Cells) -> _Folded:
     (run, *outer), row = cells.along, cells.in_memory(cells.kept)[0]
     if _has_small_planes(cells):
         folds, place = run.size, 0
+    elif cells.count * cells.length < _LEAST_FOLDED:
+        folds, place = 1, 0
     elif is_contiguous(row) and all(stride == row.size for stride in run.strides):
         folds = int(gcd(cells.vector // gcd(cells.vector, row.size), run.size))
         place = len(cells.kept) - (cells.samples > 1)
@@ -102,8 +106,8 @@ class Pixels(ChannelSolver):
         if not cells.lie_side_by_side:
             return _split(512, 64, 2)
         if lanes := _owning_lanes(cells, _BLOCK, 128):
-            fills_device = cells.count >= 128 * lanes * cells.vector
-            if cells.length * lanes <= _BLOCK * (32 if fills_device else 8):
+            vectors, tiles = cells.length * lanes, cells.count // (lanes * cells.vector)
+            if vectors <= 8 * _BLOCK or (tiles >= 128 and vectors <= 32 * _BLOCK):
                 return _own(128)
         return _split(256, 128, min(len(cells.formula.inputs), 2))
 

@@ -57,7 +57,7 @@ class Planes(ChannelSolver):
     def guess(self, cells: Cells) -> Config:
         # A block that owns a group reads it again from the cache, but the groups must be many.
         size, groups = cells.formula.members * cells.length * cells.read_bytes, cells.groups
-        if size <= (2**15 if groups < 128 else 2**18 if groups < 384 else 2**20):
+        if size <= 2**15 or (groups >= 128 and size <= 2**18) or (groups >= 384 and size <= 2**20):
             block = next(threads for most, threads in _OWNING_BLOCKS if size <= most)
             is_tiny = cells.length * cells.itemsize <= 128
             if owning := _owning(cells, block, 32 if is_tiny else 128):

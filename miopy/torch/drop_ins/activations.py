@@ -69,6 +69,7 @@ class PReLUDropIn(DropIn):
 
     def run(self, names: Names, tensors: Tensors, values: Values) -> Any:
         """Autocast narrows both operands, as it does a matrix product's."""
-        if kinds.are_plain(tensors) and kinds.is_autocasting(tensors[0]):
+        may_cast = torch.is_autocast_enabled("cuda") or torch.is_autocast_enabled("cpu")
+        if may_cast and kinds.are_plain(tensors):
             tensors = tuple([each.to(kinds.product_dtype(each)) for each in tensors])
         return dispatch.run(self, names, tensors, values)

@@ -1,0 +1,77 @@
+"""Calls that are too small to gain go to PyTorch, unless miopy's kernels are asked for."""
+
+import pytest
+import torch
+from torch_calls import NAMES, OURS, THEIRS, arguments, evaluate
+
+import miopy.torch
+from miopy.torch import functional as F
+from miopy.torch import small_calls
+from miopy.torch.drop_ins import DROP_INS
+
+YIELDING = [name for name in NAMES if DROP_INS[name].yields]
+
+
+@pytest.fixture(autouse=True)
+def as_on_a_gpu(device, lenient, monkeypatch):
+    if device == "cpu":
+        monkeypatch.setattr(small_calls, "_is_on_gpu", lambda tensor: True)
+
+
+def reported(function, *args):
+    with miopy.torch.report() as report:
+        function(*args)
+    return dict(report.served), dict(report.fallbacks)
+
+
+@pytest.mark.parametrize("name", YIELDING)
+def test_the_report_says_so(name, device):
+    args = arguments(name, device)
+    torch.testing.assert_close(*(evaluate(f[name], *args) for f in (OURS, THEIRS)), rtol=0, atol=0)
+    expected = {}, {(name, "a call too small to gain"): 1}
+    assert reported(OURS[name], *args) == expected
+    with miopy.torch.patch():
+        assert reported(getattr(torch.nn.functional, name), *args) == expected
+
+
+@pytest.mark.parametrize("why", ["strict", "deterministic", "large"])
+def test_what_keeps_a_call(why, device, monkeypatch, request):
+    x = torch.randn(6, 5, device=device)
+    assert reported(F.gelu, x)[1]
+    if why == "strict":
+        monkeypatch.setenv("MIOPY_STRICT", "1")
+    elif why == "large":
+        monkeypatch.setattr(small_calls, "LEAST_ELEMENTS", x.numel())
+    else:
+        torch._C._set_deterministic_algorithms(True)
+        request.addfinalizer(lambda: torch._C._set_deterministic_algorithms(False))
+    assert reported(F.gelu, x) == ({"gelu": 1}, {})
+
+
+def test_dtypes_that_pytorch_refuses_are_served(device):
+    x, weight = torch.randn(6, 5, device=device), torch.ones(5, device=device).half()
+    assert reported(F.layer_norm, x, (5,), weight) == ({"layer_norm": 1}, {})
+    with pytest.raises(RuntimeError, match="normalized_shape"):
+        F.layer_norm(x, (4,))
+
+
+def test_an_accelerated_model_gives_way_too(device):
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(5), torch.nn.ReLU()).to(device)
+    miopy.torch.accelerate(model)
+    reasons = {("batch_norm_relu", "a call too small to gain"): 1}
+    assert reported(model, torch.randn(6, 5, device=device)) == ({}, reasons)
+
+
+def test_one_module_may_take_both_ways_before_a_backward(device, monkeypatch):
+    """PyTorch's backward keeps the running statistics, which the larger call then updates."""
+    monkeypatch.setattr(small_calls, "LEAST_ELEMENTS", 40)
+    small, large = (torch.randn(n, 5, device=device, requires_grad=True) for n in (6, 9))
+
+    def twice(norm):
+        with miopy.torch.report():
+            first = norm(small), norm(large)
+        loss = sum(y.sin().sum() for y in (*first, norm(large)))
+        return torch.autograd.grad(loss, [small, large]), norm.running_var
+
+    ours, theirs = (twice(nn.BatchNorm1d(5).to(device)) for nn in (miopy.torch.nn, torch.nn))
+    torch.testing.assert_close(ours, theirs)

@@ -10,13 +10,12 @@ from torch.compiler import is_dynamo_compiling
 
 from miopy import settings
 from miopy.arrays.torch_private import constant_in_graphs, is_making_graph
-from miopy.execution import cache
 from miopy.problems import Operator
 from miopy.problems.tensor import MAX_RANK
-from miopy.torch import kinds, launch, modes, reporting, shapes
-from miopy.torch.op import BackwardRequest, Names, Op, Options, Request, Tensors, Values
+from miopy.torch import kinds, modes, reporting
+from miopy.torch.op import BackwardRequest, Names, Op, Options, Tensors, Values
 
-EXPORT = "an export"
+EXPORT, REFUSED = "an export", "what miopy refuses"
 _TARGETS = (*kinds.FLOATS, torch.int8, torch.uint8, torch.int32, torch.int64)
 
 
@@ -121,20 +120,6 @@ class OpWithFallback(Op):
             allow_unused=True,
         )
 
-    def launch_backward(
-        self,
-        operands: Mapping[str, Tensor],
-        options: Options,
-        wanted: Names,
-        inputs: Mapping[str, Tensor],
-    ) -> list[Tensor]:
-        """The backward's outputs from its `inputs`, for a forward that took another way."""
-        forward = Request(tuple(options.items()), False, True)
-        layouts = shapes.operands_of(tuple(operands), [*operands.values()])
-        request = BackwardRequest(forward, layouts, wanted)
-        known = cache.calls(self, request)
-        return launch.backward(self, request, tuple(inputs), [*inputs.values()], known, [])
-
     def obstacle_in_kind(self, tensors: Sequence[Any]) -> str | None:
         return obstacle_in_kind(tensors)
 
@@ -142,7 +127,7 @@ class OpWithFallback(Op):
         return obstacle_in_operands(names, tensors, self.differentiable)
 
     def rejected(self, error: ValidationError) -> str:
-        return f"what miopy refuses ({error.errors()[0]['msg']})"
+        return f"{REFUSED} ({error.errors()[0]['msg']})"
 
     def call_original(self, names: Names, tensors: Tensors, values: Values) -> Any:
         """To a `__torch_function__`, it gives whatever has its name in PyTorch at the time."""

@@ -2,15 +2,16 @@
 
 import inspect
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor
 
+from miopy.execution import cache
 from miopy.problems import Operator
-from miopy.torch import compositions, custom_ops, dispatch, functions
+from miopy.torch import compositions, custom_ops, dispatch, functions, launch, shapes
 from miopy.torch.fallback import OpWithFallback
-from miopy.torch.op import BackwardRequest, Names, Op, Tensors, Values
+from miopy.torch.op import BackwardRequest, Names, Op, Options, Request, Tensors, Values
 
 FUSED: dict[str, "FusedOp"] = {}
 """By `op`."""
@@ -30,6 +31,20 @@ class FusedOp(OpWithFallback):
 
     def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
         return super().obstacle(names, tensors, values) or Op.obstacle(self, names, tensors, values)
+
+    def launch_backward(
+        self,
+        operands: Mapping[str, Tensor],
+        options: Options,
+        wanted: Names,
+        inputs: Mapping[str, Tensor],
+    ) -> list[Tensor]:
+        """The backward's outputs from its `inputs`, for a forward that took another way."""
+        forward = Request(tuple(options.items()), False, True)
+        layouts = shapes.operands_of(tuple(operands), [*operands.values()])
+        request = BackwardRequest(forward, layouts, wanted)
+        known = cache.calls(self, request)
+        return launch.backward(self, request, tuple(inputs), [*inputs.values()], known, [])
 
     def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
         """Stand-ins for the terms of a residual sum, which are not kept."""

@@ -1,4 +1,4 @@
-"""When an autograd Function that launches its own backward may run."""
+"""When a call may take a way of its own, such as an autograd Function that fuses a backward."""
 
 from collections.abc import Sequence
 

@@ -147,6 +147,8 @@ WAYS = {
 @pytest.mark.parametrize("name", ["basic", "vit", "sequence"])
 def test_what_else_is_done_with_a_model(name, way, models, lenient):
     ours, theirs, _ = both(MODELS[name][0], models)
+    if name == "sequence":  # PyTorch cannot compile a cumulative average
+        ours[1].momentum = theirs[1].momentum = 0.5
     assert_same(WAYS[way](ours)(images()), theirs(images()))
 
 

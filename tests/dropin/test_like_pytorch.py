@@ -265,6 +265,8 @@ def test_channels_last(name, device):
     kwargs = {"reduction": "none"} if name in LOSSES else {}
     assert_like_pytorch(name, *args, function=permuted(OURS[name]), **kwargs)
     ours, theirs = (permuted(f[name])(*args, **kwargs) for f in (OURS, THEIRS))
+    if name == "instance_norm" or (name, device) == ("group_norm", "cuda"):  # as documented
+        theirs = theirs.contiguous(memory_format=torch.channels_last)
     assert ours.stride() == theirs.stride()
 
 
@@ -300,11 +302,15 @@ def test_autocast(name, device):
         with hooks:
             ours = evaluate(OURS[name], *args)
     assert (plain.dtype, ours[0].dtype) == (torch.bfloat16, dtype)
-    assert {gradient.dtype for gradient in ours[1:]} == {torch.bfloat16}
+    assert [gradient.dtype for gradient in ours[1:]] == [leaf.dtype for leaf in leaves(args)]
     if name in LOSSES:
         assert not [t for t in kept if t.dtype == torch.float32 and t.shape == args[0].shape]
 
-    wide = [a.detach().float().requires_grad_() if a in set(leaves(args)) else a for a in args]
+    floats = [torch.is_tensor(a) and a.is_floating_point() for a in args]
+    wide = [
+        a.detach().float().requires_grad_(a.requires_grad) if is_float else a
+        for a, is_float in zip(args, floats, strict=True)
+    ]
     exact = evaluate(THEIRS[name], *wide)
     torch.testing.assert_close(ours[0], exact[0].to(dtype))
     torch.testing.assert_close(ours[1:], exact[1:], check_dtype=False, rtol=2e-2, atol=2e-2)

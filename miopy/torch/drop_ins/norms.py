@@ -10,7 +10,8 @@ import miopy
 from miopy.problems import TensorDescriptor
 from miopy.problems.tensor import dense
 from miopy.torch.drop_in import DropIn
-from miopy.torch.op import Options
+from miopy.torch.fallback import REFUSED
+from miopy.torch.op import Names, Options, Tensors, Values
 
 
 def _descend(tensor: TensorDescriptor, order: list[int]) -> bool:
@@ -111,3 +112,9 @@ class BatchNormDropIn(NormDropIn):
         momentum: float = 0.1,
         eps: float = 1e-5,
     ) -> None: ...
+
+    def fall_back(self, reason: str, names: Names, tensors: Tensors, values: Values) -> Any:
+        """PyTorch takes an empty input that has no dim of channels, and computes nothing."""
+        if reason.startswith(REFUSED) and tensors[0].shape == (0,):
+            return self.call_original(names, tensors, values)
+        return super().fall_back(reason, names, tensors, values)

@@ -56,7 +56,10 @@ class _Overwrite(torch.autograd.Function):
     @staticmethod
     @whole_or_eager
     def backward(ctx: Any, *upstream: Tensor | None) -> Any:
-        return None, *ctx.call.backward(ctx.saved_tensors, upstream), None
+        (gradient,) = ctx.call.backward(ctx.saved_tensors, upstream)
+        # It reaches the target by way of the copy. Compiled autograd cannot add None to that.
+        is_traced = gradient is not None and torch.compiler.is_compiling()
+        return torch.zeros_like(gradient) if is_traced else None, gradient, None
 
 
 def _is_writable(input: Tensor, is_tracked: bool) -> bool:

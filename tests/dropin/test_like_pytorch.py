@@ -311,8 +311,8 @@ def test_autocast(name, device):
         a.detach().float().requires_grad_(a.requires_grad) if is_float else a
         for a, is_float in zip(args, floats, strict=True)
     ]
-    exact = evaluate(THEIRS[name], *wide)
-    torch.testing.assert_close(ours[0], exact[0].to(dtype))
+    exact = evaluate(lambda *args: THEIRS[name](*args).to(dtype), *wide)
+    torch.testing.assert_close(ours[0], exact[0])
     torch.testing.assert_close(ours[1:], exact[1:], check_dtype=False, rtol=2e-2, atol=2e-2)
 
 

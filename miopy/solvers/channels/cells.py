@@ -63,7 +63,7 @@ class Cells:
         self.along = merged(summed, len(self.layouts))
         self.count, self.length = self.samples * self.channels, count(self.along)
         self.groups = self.count // formula.members
-        self.is_narrow = fits_32_bits(dims)
+        self.is_narrow = fits_32_bits(self.in_memory(dims))
 
     def _numbered(self, channels: Sequence[Dim], samples: Sequence[Dim]) -> list[Dim]:
         kept, step, members = [], 1, self.formula.members

@@ -22,6 +22,8 @@ LAYERS = PUBLISHED.with_name("layers.csv")
 tensor's bytes. A row runs once miopy has an operator of its name."""
 WIDTHS = PUBLISHED.with_name("widths.csv")
 """The same for a language model's layers, at the widths of more models."""
+NORMS = PUBLISHED.with_name("norms.csv")
+"""And for norms and activations, at odd sizes and with few long or many short rows."""
 CHANNELS_LAST = (0, 2, 3, 1)
 _SHOWN = ("dim", "reduction")
 
@@ -194,6 +196,10 @@ def widths() -> list[Benchmark]:
     return _layers("widths", WIDTHS)
 
 
+def norms() -> list[Benchmark]:
+    return _layers("norms", NORMS)
+
+
 def scaling() -> list[Benchmark]:
     """Each case is followed by the same with ten times the rows."""
     cases = []
@@ -227,5 +233,6 @@ SUITES: dict[str, Callable[[], list[Benchmark]]] = {
     "step": step,
     "layers": layers,
     "widths": widths,
+    "norms": norms,
     "scaling": scaling,
 }

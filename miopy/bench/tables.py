@@ -95,7 +95,10 @@ def _overall(suites: dict[str, list[Measured]], peers: list[str]) -> Table:
         "cross-entropy, forward and backward": [c for c in fused if c.direction != "step"],
         "cross-entropy step": [case for case in fused if case.direction == "step"],
         "hinge step": suites.get("step", []),
-        **{suite: suites.get(suite, []) for suite in ("awkward", "layers", "widths", "workload")},
+        **{
+            suite: suites.get(suite, [])
+            for suite in ("awkward", "layers", "widths", "norms", "workload")
+        },
     }
     distinct = {n: c for n, c in groups.items() if n == "published" or c != published}
     return _summary("Overall", distinct, peers)

@@ -69,7 +69,6 @@ struct Pixels {
 };
 
 extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
-    channels_pixels(const Tensors tensors, const Op op, const Merging merging,
-                    const Geometry geometry, const Pixels walk) {
-  take_tiles({tensors, op, geometry, merging}, walk);
+    channels_pixels(const Arguments<Pixels> all) {
+  take_tiles(all);
 }

@@ -32,7 +32,6 @@ struct Planes {
 };
 
 extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
-    channels_planes(const Tensors tensors, const Op op, const Merging merging,
-                    const Geometry geometry, const Planes walk) {
-  take_tiles({tensors, op, geometry, merging}, walk);
+    channels_planes(const Arguments<Planes> all) {
+  take_tiles(all);
 }

@@ -128,6 +128,7 @@ template <int CELLS, class Visit>
 MIOPY_INLINE void each_element(Item (&items)[ITEMS], int c, Visit visit) {
   MIOPY_UNROLL
   for (Item& item : items) {
+    if (RAGGED) item.present = afresh(item.present);
     MIOPY_UNROLL
     for (int j = c; j < VECTOR; j += CELLS) visit(item.element(j), item.has(j));
   }
@@ -213,21 +214,43 @@ MIOPY_INLINE void sweep(const Job& job, const Position& base, const Share& share
   }
 }
 
-// A kernel's body. Its Walk has `template <bool, bool> void pass(const Job&, Index tile)`.
+// A Walk has `template <bool, bool> void pass(const Job&, Index tile)`.
 template <class Walk>
-MIOPY_INLINE void take_tiles(const Job& job, const Walk& walk) {
+struct Arguments {
+  Tensors tensors;
+  Op op;
+  Merging merging;
+  Geometry geometry;
+  Walk walk;
+};
+
+template <bool IS_GATHERING, bool IS_WRITING, class Walk>
+MIOPY_INLINE void pass(const Arguments<Walk>& all, Index tile) {
+  const Job job = {all.tensors, all.op, all.geometry, all.merging};
+  all.walk.template pass<IS_GATHERING, IS_WRITING>(job, tile);
+}
+
+template <class Walk>
+MIOPY_INLINE void finish_tile(const Arguments<Walk>& all, Index tile) {
+  const i64 groups = all.geometry.tile_groups, first = tile * groups;
+  finish_groups(all.tensors, all.op, all.merging, first,
+                least(first + groups, all.merging.targets));
+}
+
+// A kernel's body, for its only argument.
+template <class Walk>
+MIOPY_INLINE void take_tiles(const Arguments<Walk>& all) {
   await_stream();
-  for (Index number = blockIdx.x; number < job.geometry.tiles; number += gridDim.x) {
+  const Index tiles = all.geometry.tiles;
+  for (Index tile = blockIdx.x; tile < tiles; tile += gridDim.x) {
     if constexpr (OWNS) {
-      const Index first = number * job.geometry.tile_groups;
-      const Index end = least<i64>(first + job.geometry.tile_groups, job.merging.targets);
-      walk.template pass<true, false>(job, number);
+      pass<true, false>(reread(all), tile);
       __syncthreads();
-      finish_groups(job.tensors, job.op, job.merging, first, end);
+      finish_tile(reread(all), tile);
       __syncthreads();
-      walk.template pass<false, true>(job, number);
+      pass<false, true>(reread(all), tile);
     } else {
-      walk.template pass<GATHERS, WRITES>(job, GATHERS ? number : job.geometry.tiles - 1 - number);
+      pass<GATHERS, WRITES>(reread(all), GATHERS ? tile : tiles - 1 - tile);
     }
   }
 }

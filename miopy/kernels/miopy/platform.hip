@@ -64,6 +64,7 @@ MIOPY_INLINE u32 bfloat_bits(float x) {
 //   hide               makes the compiler forget what it has derived from a register
 //   advance            p + elements in global memory, as one addition that the compiler leaves be
 //   afresh             x, cut off from past comparisons: AMD keeps each result in scalar registers
+//   reread             a kernel's only argument, loaded anew: AMD keeps all of it in those too
 //   unrolls_past_break whether a long loop with a `break` unrolls; if not, its arrays go to memory
 //   expect_aligned     lets the emulator fault where a GPU would
 //   loads_unaligned    whether a wide load needs only its elements' alignment
@@ -114,6 +115,12 @@ template <class T>
 MIOPY_INLINE T afresh(T x) {
   asm volatile("" : "+v"(x));
   return x;
+}
+template <class T>
+MIOPY_INLINE const T& reread(const T&) {
+  auto* arguments = __builtin_amdgcn_kernarg_segment_ptr();
+  asm volatile("" : "+s"(arguments));
+  return *(const T*)arguments;
 }
 MIOPY_INLINE void expect_aligned(const void*, int) {}
 
@@ -195,6 +202,10 @@ template <class T>
 MIOPY_INLINE T afresh(T x) {
   return x;
 }
+template <class T>
+MIOPY_INLINE const T& reread(const T& argument) {
+  return argument;
+}
 MIOPY_INLINE void expect_aligned(const void*, int) {}
 
 #else
@@ -252,6 +263,10 @@ inline void hide(u32&) {}
 template <class T>
 inline T afresh(T x) {
   return x;
+}
+template <class T>
+inline const T& reread(const T& argument) {
+  return argument;
 }
 inline void expect_aligned(const void* p, int bytes) {
   if (u64(p) % bytes) emulator::launch->fail("a vector access is misaligned");

@@ -133,8 +133,8 @@ class _Launcher:
             indexer(sweep.kept, narrow),
             indexer(sweep.along, narrow),
         )
-        # That which follows `struct Op` is aligned as its pointers are, and so past its padding.
-        arguments = [self._merging(self.of_groups, block), geometry, sweep.arguments]
+        # As a struct that is aligned as pointers are, it has the padding of the kernel's own.
+        arguments = [(self._merging(self.of_groups, block), geometry, sweep.arguments)]
         return self._launch(name, defines, sweep.tiles, arguments)
 
 

@@ -10,7 +10,10 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch_calls import OURS, THEIRS, arguments, evaluate
 
 import miopy.torch
+from miopy.cli import miopen
+from miopy.execution import planning
 from miopy.torch import fused
+from miopy.tuning.keys import keys_of
 
 CHANNEL_NORMS = ["batch_norm", "group_norm", "instance_norm"]
 
@@ -83,3 +86,18 @@ def test_a_second_derivative_through_a_frozen_norm_with_a_residual(device, lenie
     ours = penalty(lambda: fused.batch_norm_relu(*args, residual=residual))
     theirs = penalty(lambda: (THEIRS["batch_norm"](*args) + residual).relu())
     torch.testing.assert_close(ours, theirs, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("layout", ["NCHW", "NHWC"])
+def test_a_log_of_miopens_tunes_the_very_problems_of_the_drop_in(layout, monkeypatch):
+    bound, bind = [], planning.bind
+    monkeypatch.setattr(planning, "bind", lambda *given: bound.append(bind(*given)) or bound[-1])
+    form = torch.channels_last if layout == "NHWC" else torch.contiguous_format
+    x = torch.randn(4, 16, 7, 7).to(torch.float16, memory_format=form).requires_grad_()
+    norm = miopy.torch.nn.BatchNorm2d(16)
+    norm(x).backward(torch.ones_like(x))
+    norm.eval()(x)
+    start = f"bnormfp16 -n 4 -c 16 -H 7 -W 7 -m 1 --layout {layout}"
+    ends = "--forw 1 -b 0 -r 1 -s 1", "--forw 0 -b 1 -s 1", "--forw 2 -b 0 -r 1"
+    logged = [miopen.parse(f"{start} {end}".split()).problems[0] for end in ends]
+    assert [keys_of(each)[0] for each in logged] == [keys_of(c.binding.problem)[0] for c in bound]

@@ -109,12 +109,10 @@ def cells_of(problem: Problem) -> Cells | None:
 
 
 class Sweep(NamedTuple):
-    """How one kernel takes the cells: the host's side of channels/sweep.hip."""
+    """How one kernel takes the cells: the host's side of channels/job.hip."""
 
     vector: int
     items: int
-    blocks: int
-    """How many a unit is to hold, or 0 to leave that to the compiler."""
     kept: Sequence[Dim]
     along: Sequence[Dim]
     """In items, with a last stride for their places in a run."""
@@ -126,3 +124,5 @@ class Sweep(NamedTuple):
     folds: int = 1
     """How many of `kept`'s cells make up a true one."""
     is_ragged: bool = False
+    blocks: int = 0
+    """How many a unit is to hold, unless that is left to the compiler."""

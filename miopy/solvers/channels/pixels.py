@@ -139,7 +139,6 @@ class Pixels(ChannelSolver):
         return Sweep(
             vector,
             items,
-            blocks,
             folded.kept,
             [Dim(dim.size, (*dim.strides, 0)) for dim in folded.along],
             tiles=across * parts,
@@ -153,4 +152,5 @@ class Pixels(ChannelSolver):
             ),
             tile_groups=lanes * vector // cells.formula.members,
             folds=folded.folds,
+            blocks=blocks,
         )

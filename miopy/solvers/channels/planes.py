@@ -96,7 +96,6 @@ class Planes(ChannelSolver):
         return Sweep(
             vector,
             items,
-            0,
             kept,
             along,
             tiles=ceil_div(count(kept) * parts, tasks),

@@ -25,7 +25,7 @@ from miopy.solvers.solver import Solver
 Stage = Literal["gather", "write", "both", "own"]
 """What a sweep does. One that owns its groups gathers, finishes and writes them in turn."""
 
-RECORD_BYTES = 16
+_RECORD_BYTES = 16
 _EMPTY_STRUCT = [Scalar(0, "uint8")]
 _MERGING_BLOCK, _IN_FLIGHT = 256, 4
 
@@ -49,25 +49,17 @@ class _Launcher:
         self.cells, self.partials, formula = cells, partials, cells.formula
         self.finished = cells.count * partials
         self.of_groups = _Records(cells.groups, partials * formula.members)
-        self.concludes_groups = (
-            formula.finishes and formula.concludes and cells.groups == cells.channels == cells.count
-        )
-        self.workspace_bytes = RECORD_BYTES * (self.finished + formula.finishes * cells.groups)
+        finishes = formula.finishes and partials > 0
+        is_one_each = cells.groups == cells.channels == cells.count
+        self.concludes_groups = finishes and formula.concludes and is_one_each
+        self.workspace_bytes = _RECORD_BYTES * (self.finished + finishes * cells.groups)
 
     def _merging(self, records: _Records, block: int) -> Argument:
         targets, run, runs, start = records
         lanes = Scalar(records.lanes_log2(block), "int32")
         channels = indexer(self.cells.by_channel)
-        return (
-            targets,
-            run * runs,
-            start,
-            targets * run,
-            divisor(run),
-            self.finished,
-            lanes,
-            channels,
-        )
+        places = (targets, run * runs, start, targets * run, divisor(run), self.finished)
+        return *places, lanes, channels
 
     def _launch(
         self, name: str, defines: Config, tiles: int, arguments: Sequence[Argument]
@@ -193,9 +185,8 @@ class ChannelSolver(Solver):
 
 def _sums_of_nothing(cells: Cells) -> Plan:
     """Parameters' gradients are zero, and running statistics stay as they are."""
-    launcher = _Launcher(cells, 0)
-    launcher.concludes_groups, launcher.workspace_bytes = False, 0
-    return Plan(launcher.conclusion() if cells.channels and not cells.formula.centres else [])
+    has_sums = cells.channels and not cells.formula.centres
+    return Plan(_Launcher(cells, 0).conclusion() if has_sums else [])
 
 
 def _served(problem: Problem) -> Cells:

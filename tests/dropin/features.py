@@ -51,6 +51,12 @@ def feature(fallback=None, refusal=..., tolerance=1e-5, is_slow=False, needs_gpu
     return add
 
 
+def as_reference(feature):
+    """The context for PyTorch's own run: it cannot compile a norm's sizes that depend on data."""
+    is_eager = feature.run is sizes_that_depend_on_data
+    return torch.compiler.set_stance("force_eager") if is_eager else nullcontext()
+
+
 def against_features(columns, one_in, keep=lambda title, feature: True):
     """A test's (feature, *column, device). CI runs a slow feature on `one_in` so many columns."""
     for row, (title, feature) in enumerate(FEATURES.items()):

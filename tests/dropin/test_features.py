@@ -5,7 +5,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from features import CHECKPOINTS, EXPORT, against_features, step
+from features import CHECKPOINTS, EXPORT, against_features, as_reference, jvp_of_an_export, step
 from torch_calls import NAMES, operands_of, options_of, problem_of
 
 import miopy
@@ -43,9 +43,9 @@ class Ternary(Unary):
 class Applied(torch.nn.Module):
     """A function that a model holds, with the state of PyTorch's module."""
 
-    def __init__(self, function, problem, module):
+    def __init__(self, function, problem, module, options):
         super().__init__()
-        self.function, self.options = function, options_of(problem)
+        self.function, self.options = function, options
         self.names = [name for name in problem.arguments if hasattr(module, name)]
         for name, buffer in module._buffers.items():
             self.register_buffer(name, buffer)
@@ -72,16 +72,19 @@ def model_of(name, device, way=None, tracks=True):
     known = inspect.signature(theirs).parameters
     kind = getattr(miopy.torch.nn, theirs.__name__) if way == "module" else theirs
     channels = dict.fromkeys(("num_features", "num_channels", "num_parameters"), 5)
-    options = options_of(problem) | channels | {"affine": True}
-    options |= {} if tracks else {"track_running_stats": False}
-    layer = kind(**{key: value for key, value in options.items() if key in known})
+    # With a small eps a norm ignores its input's scale, whose gradient is then rounding alone.
+    options = options_of(problem) | ({"eps": 2.0} if "eps" in known else {})
+    built = (
+        options | channels | {"affine": True} | ({} if tracks else {"track_running_stats": False})
+    )
+    layer = kind(**{key: value for key, value in built.items() if key in known})
     for parameter in layer.parameters():
         torch.nn.init.normal_(parameter)
     operands = operands_of(problem, device)
     inputs = [tensor for key, tensor in operands.items() if not hasattr(layer, key)]
     if way in ("functional", "function"):
         own = miopy.torch.function(type(problem)) if way == "function" else DROP_INS[name].ours
-        layer = Applied(own, problem, layer)
+        layer = Applied(own, problem, layer, options)
     return (Unary, Binary, Ternary)[len(inputs) - 1](layer).to(device), inputs
 
 
@@ -93,7 +96,8 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
     def run(way):
         if feature.is_slow:
             torch.compiler.reset()
-        return feature.run(*model_of(name, device, way, "torch.func" not in str(feature.fallback)))
+        transforms = "torch.func" in str(feature.fallback) or feature.run is jvp_of_an_export
+        return feature.run(*model_of(name, device, way, not transforms))
 
     if way == "function" and feature.refusal:
         with pytest.raises(Exception, match=feature.refusal):
@@ -103,8 +107,9 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
         monkeypatch.delenv("MIOPY_STRICT")
     with miopy.torch.report() as report, miopy.torch.patch() if way == "patch" else nullcontext():
         ours = run(way)
-    tolerance = feature.tolerance
-    torch.testing.assert_close(ours, run(None), rtol=tolerance, atol=tolerance)
+    with as_reference(feature):
+        theirs = run(None)
+    torch.testing.assert_close(ours, theirs, rtol=feature.tolerance, atol=feature.tolerance)
     if feature.fallback is None:
         assert report.served[name] and not report.fallbacks
     elif feature.fallback and way != "function":

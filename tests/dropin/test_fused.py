@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from features import EXPORT, against_features
+from features import EXPORT, against_features, as_reference
 from torch.nn import functional as F
 from torch_calls import NAMES, evaluate
 
@@ -31,11 +31,11 @@ class Plain:
         return F.relu(F.batch_norm(*args) + (0 if residual is None else residual))
 
     @staticmethod
-    def group_norm_silu(x, groups, weight, bias):
+    def group_norm_silu(x, groups, weight, bias, eps):
         """PyTorch's own backward is wrong once a hook has transposed its statistics."""
         grouped = x.unflatten(1, (groups, -1))
         centred = grouped - grouped.mean(2, keepdim=True)
-        normed = centred / (centred.square().mean(2, keepdim=True) + 1e-5).sqrt()
+        normed = centred / (centred.square().mean(2, keepdim=True) + eps).sqrt()
         return F.silu(normed.flatten(1) * weight + bias)
 
     @staticmethod
@@ -67,16 +67,17 @@ def _both(normed, total):
     return normed + total.sin()
 
 
-def _rectified(f, x, m, **residual):
-    return f.batch_norm_relu(x, None, None, m.weight, m.weight / 2, True, 0.1, 0.1, **residual)
+def _twice_rectified(f, x, y, m):
+    planes, others = torch.stack([x, y], -1), (None, None, m.weight, m.weight / 2, True, 0.1, 2.0)
+    return f.batch_norm_relu(f.batch_norm_relu(planes, *others), *others, residual=planes).sum(-1)
 
 
 CALLS = {
     "offset_rms_norm": lambda f, x, y, m: f.rms_norm(x * y, m.weight, 0.1, offset=1.0),
     "add_rms_norm": lambda f, x, y, m: _both(*f.add_rms_norm(x, y, m.weight, 0.1)),
     "add_layer_norm": lambda f, x, y, m: _both(*f.add_layer_norm(x, y, m.weight, -m.weight, 0.1)),
-    "batch_norm_relu": lambda f, x, y, m: _rectified(f, _rectified(f, x, m), m, residual=y),
-    "group_norm_silu": lambda f, x, y, m: f.group_norm_silu(x * y, 2, m.weight, -m.weight),
+    "batch_norm_relu": lambda f, x, y, m: _twice_rectified(f, x, y, m),
+    "group_norm_silu": lambda f, x, y, m: f.group_norm_silu(x * y, 2, m.weight, -m.weight, 2.0),
     "swiglu": lambda f, x, y, m: f.swiglu(x * m.weight, y),
     "geglu": lambda f, x, y, m: f.geglu(x * m.weight + y),
     "rope": lambda f, x, y, m: f.rope(x * y * m.weight, m.cos, m.sin, interleaved=True),
@@ -122,8 +123,9 @@ def test_each_feature(feature, name, device, monkeypatch):
         monkeypatch.delenv("MIOPY_STRICT")
     with miopy.torch.report() as report:
         ours = run(True)
-    tolerance = feature.tolerance
-    torch.testing.assert_close(ours, run(False), rtol=tolerance, atol=tolerance)
+    with as_reference(feature):
+        theirs = run(False)
+    torch.testing.assert_close(ours, theirs, rtol=feature.tolerance, atol=feature.tolerance)
     if feature.fallback is None:
         assert report.served[name] and not report.fallbacks
     elif feature.fallback:

@@ -33,8 +33,8 @@ def tiered(names=NAMES, smoke=FAMILIES):
 def problem_of(name, shape=(6, 5), dtype=torch.float32):
     if name == "glu":
         shape = (*shape[:-1], 2 * shape[-1])
-    elif name in ("group_norm", "instance_norm") and len(shape) == 2:
-        shape = (*shape, 12 if name == "instance_norm" else 2)
+    elif name in ("batch_norm", "group_norm", "instance_norm") and len(shape) == 2:
+        shape = (*shape, 8 if name == "instance_norm" else 4)
     return BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=shape, dtype=dtype))
 
 

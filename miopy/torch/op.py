@@ -55,8 +55,8 @@ class Op:
 
     anchors = False
     """Whether to link gradients that depend on no operand to the operands all the same."""
-    yields = False
-    """Whether a small call goes to PyTorch: see small_calls.py."""
+    least_elements = 0
+    """A call on fewer goes to PyTorch: see small_calls.py."""
     counts_writes = True
     """Whether autograd learns that an operand is updated. Of running statistics it never does."""
     ours: Callable[..., Any]

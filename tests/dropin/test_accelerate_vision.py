@@ -16,7 +16,7 @@ from torch import nn
 import miopy.torch
 from miopy.torch import accelerate
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("without_cudnn")]
 
 
 @functools.cache
@@ -75,9 +75,8 @@ def images(device="cpu"):
 
 def step(model, device="cpu", call=None):
     model.zero_grad()
-    with torch.backends.cudnn.flags(enabled=False):  # its convolutions round to TF32
-        output = (call or model)(images(device))
-        output.float().square().mean().backward()
+    output = (call or model)(images(device))
+    output.float().square().mean().backward()
     return output, [p.grad for p in model.parameters()], copy.deepcopy(model.state_dict())
 
 

@@ -107,7 +107,12 @@ def test_needs_no_torch():
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in NAMES if n not in ("nll_loss", "cross_entropy") and not DROP_INS[n].yields]
+    "name",
+    [
+        n
+        for n in NAMES
+        if "softmax" in n or (n in LOSSES and n not in ("nll_loss", "cross_entropy"))
+    ],
 )
 def test_it_warns_at_each_call_where_pytorch_does(name, recwarn):
     first, *others = (torch.ones(4, 3) for _ in arguments(name))

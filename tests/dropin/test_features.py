@@ -12,7 +12,7 @@ import miopy
 import miopy.torch
 from miopy.torch.drop_ins import DROP_INS
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("without_cudnn")]
 
 READ_LOGITS_AGAIN = ("cross_entropy", "margin_ranking_loss")
 """The one documented difference: PyTorch keeps a tensor of its own for these."""
@@ -84,7 +84,7 @@ def model_of(name, device, way=None, tracks=True):
     inputs = [tensor for key, tensor in operands.items() if not hasattr(layer, key)]
     if way in ("functional", "function"):
         own = miopy.torch.function(type(problem)) if way == "function" else DROP_INS[name].ours
-        layer = Applied(own, problem, layer, options)
+        layer = Applied(own, problem, layer.to(device), options)
     return (Unary, Binary, Ternary)[len(inputs) - 1](layer).to(device), inputs
 
 

@@ -10,7 +10,7 @@ import miopy.torch
 from miopy.problems import BUILT_IN
 from miopy.torch import fused
 
-pytestmark = pytest.mark.filterwarnings("ignore")
+pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("without_cudnn")]
 
 
 class Plain:

@@ -9,13 +9,14 @@ from miopy.torch import functional as F
 from miopy.torch import small_calls
 from miopy.torch.drop_ins import DROP_INS
 
-YIELDING = [name for name in NAMES if DROP_INS[name].yields]
+YIELDING = [name for name in NAMES if DROP_INS[name].least_elements]
+COSTS_HOST_TIME = small_calls._costs_host_time
 
 
 @pytest.fixture(autouse=True)
 def as_on_a_gpu(device, lenient, monkeypatch):
-    if device == "cpu":
-        monkeypatch.setattr(small_calls, "_is_on_gpu", lambda tensor: True)
+    costs = COSTS_HOST_TIME if device == "cuda" else lambda tensor: True
+    monkeypatch.setattr(small_calls, "_costs_host_time", costs)
 
 
 def reported(function, *args):
@@ -41,11 +42,22 @@ def test_what_keeps_a_call(why, device, monkeypatch, request):
     if why == "strict":
         monkeypatch.setenv("MIOPY_STRICT", "1")
     elif why == "large":
-        monkeypatch.setattr(small_calls, "LEAST_ELEMENTS", x.numel())
+        monkeypatch.setattr(DROP_INS["gelu"], "least_elements", x.numel())
     else:
         torch._C._set_deterministic_algorithms(True)
         request.addfinalizer(lambda: torch._C._set_deterministic_algorithms(False))
     assert reported(F.gelu, x) == ({"gelu": 1}, {})
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("device", ["cuda"])
+def test_a_graph_captures_miopys_kernels(device):
+    x, graph = torch.randn(6, 5, device=device), torch.cuda.CUDAGraph()
+    with miopy.torch.report() as report, torch.cuda.graph(graph):
+        result = F.gelu(x)
+    graph.replay()
+    assert report.served == {"gelu": 1}
+    torch.testing.assert_close(result, THEIRS["gelu"](x))
 
 
 def test_dtypes_that_pytorch_refuses_are_served(device):
@@ -64,7 +76,7 @@ def test_an_accelerated_model_gives_way_too(device):
 
 def test_one_module_may_take_both_ways_before_a_backward(device, monkeypatch):
     """PyTorch's backward keeps the running statistics, which the larger call then updates."""
-    monkeypatch.setattr(small_calls, "LEAST_ELEMENTS", 40)
+    monkeypatch.setattr(DROP_INS["batch_norm"], "least_elements", 40)
     small, large = (torch.randn(n, 5, device=device, requires_grad=True) for n in (6, 9))
 
     def twice(norm):

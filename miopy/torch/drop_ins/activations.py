@@ -20,9 +20,13 @@ def _prelu(input: Tensor, weight: Tensor) -> Tensor:
     return torch.prelu(input, weight)
 
 
-class GELUDropIn(DropIn):
+class ActivationDropIn(DropIn):
+    least_elements = 2**24
+
+
+class GELUDropIn(ActivationDropIn):
     operator, modules = miopy.GELU, (torch.nn.GELU,)
-    yields, scripted = True, _gelu
+    scripted = _gelu
 
     @staticmethod
     def function(
@@ -35,9 +39,8 @@ class GELUDropIn(DropIn):
         return args, {name: v for name, v in kwargs.items() if name != "out" or v is not None}
 
 
-class SiLUDropIn(DropIn):
+class SiLUDropIn(ActivationDropIn):
     operator, modules = miopy.SiLU, (torch.nn.SiLU,)
-    yields = True
 
     @staticmethod
     def function(input: Tensor, inplace: bool = False) -> None: ...
@@ -52,17 +55,16 @@ class SiLUDropIn(DropIn):
         return in_place.overwrite(self, tensors[0], (False,))
 
 
-class GLUDropIn(DropIn):
+class GLUDropIn(ActivationDropIn):
     operator, modules = miopy.GLU, (torch.nn.GLU,)
-    yields = True
 
     @staticmethod
     def function(input: Tensor, dim: int = -1) -> None: ...
 
 
-class PReLUDropIn(DropIn):
+class PReLUDropIn(ActivationDropIn):
     operator, modules = miopy.PReLU, (torch.nn.PReLU,)
-    yields, scripted = True, _prelu
+    scripted = _prelu
 
     @staticmethod
     def function(input: Tensor, weight: Tensor) -> None: ...

@@ -25,7 +25,7 @@ def _descend(tensor: TensorDescriptor, order: list[int]) -> bool:
 
 
 class NormDropIn(DropIn):
-    yields = True
+    least_elements = 2**23
     keeps_channels_last = True
 
     def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
@@ -68,6 +68,7 @@ class LayerNormDropIn(NormDropIn):
 class GroupNormDropIn(NormDropIn):
     operator, modules = miopy.GroupNorm, (torch.nn.GroupNorm,)
     autocast_name = "aten::group_norm"
+    least_elements = 2**22
 
     @staticmethod
     def function(
@@ -83,6 +84,7 @@ class InstanceNormDropIn(NormDropIn):
     operator = miopy.InstanceNorm
     modules = torch.nn.InstanceNorm1d, torch.nn.InstanceNorm2d, torch.nn.InstanceNorm3d
     caller = "_apply_instance_norm"
+    least_elements = 2**22
 
     @staticmethod
     def function(
@@ -100,6 +102,7 @@ class InstanceNormDropIn(NormDropIn):
 class BatchNormDropIn(NormDropIn):
     operator = miopy.BatchNorm
     modules = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
+    least_elements = 2**24
 
     @staticmethod
     def function(

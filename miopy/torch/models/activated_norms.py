@@ -22,6 +22,13 @@ _FUNCTIONS = {nn.ReLU.forward: "relu"} | {
 }
 """By a module's `forward`, so a subclass with its own, as `SyncBatchNorm` has, is not known."""
 
+_NORMS = {
+    "batch_norm_relu": DROP_INS["batch_norm"],
+    "group_norm_silu": DROP_INS["group_norm"],
+    "add_layer_norm": DROP_INS["layer_norm"],
+}
+"""A fused operator is worth its host time where its norm is."""
+
 _batch_norm_arguments = with_globals(
     nn.BatchNorm2d.forward, F=SimpleNamespace(batch_norm=lambda *arguments: arguments)
 )
@@ -35,7 +42,7 @@ def function_of(module: nn.Module) -> str | None:
 
 def may_fuse(name: str, x: Tensor, *modules: nn.Module) -> bool:
     """Whether the operator `name` is to do these modules' work. torch.compile fuses for itself."""
-    if small_calls.is_small(x):
+    if small_calls.is_small(x, _NORMS[name]):
         if reporting.open_reports:
             reporting.count_fallback(name, small_calls.REASON)
         return False

@@ -68,7 +68,8 @@ def model_of(name, device, way=None, tracks=True):
     Under `torch.func` no module `tracks` running statistics.
     """
     torch.manual_seed(0)
-    problem, theirs = problem_of(name), DROP_INS[name].modules[0]
+    shape = (6, 5, 3) if name == "instance_norm" else (6, 5)  # few 16-bit terms in a gradient
+    problem, theirs = problem_of(name, shape), DROP_INS[name].modules[0]
     known = inspect.signature(theirs).parameters
     kind = getattr(miopy.torch.nn, theirs.__name__) if way == "module" else theirs
     channels = dict.fromkeys(("num_features", "num_channels", "num_parameters"), 5)

@@ -68,7 +68,7 @@ def _both(normed, total):
 
 
 def _twice_rectified(f, x, y, m):
-    planes, others = torch.stack([x, y], -1), (None, None, m.weight, m.weight / 2, True, 0.1, 2.0)
+    planes, others = torch.stack([x, y], -1), (None, None, m.weight, -m.weight, True, 0.1, 2.0)
     return f.batch_norm_relu(f.batch_norm_relu(planes, *others), *others, residual=planes).sum(-1)
 
 

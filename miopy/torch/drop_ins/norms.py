@@ -102,7 +102,6 @@ class InstanceNormDropIn(NormDropIn):
 class BatchNormDropIn(NormDropIn):
     operator = miopy.BatchNorm
     modules = torch.nn.BatchNorm1d, torch.nn.BatchNorm2d, torch.nn.BatchNorm3d
-    least_elements = 2**24
 
     @staticmethod
     def function(

@@ -5,7 +5,15 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from features import CHECKPOINTS, EXPORT, against_features, as_reference, jvp_of_an_export, step
+from features import (
+    CHECKPOINTS,
+    EXPORT,
+    against_features,
+    as_reference,
+    autocast,
+    jvp_of_an_export,
+    step,
+)
 from torch_calls import NAMES, operands_of, options_of, problem_of
 
 import miopy
@@ -16,6 +24,8 @@ pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("wit
 
 READ_LOGITS_AGAIN = ("cross_entropy", "margin_ranking_loss")
 """The one documented difference: PyTorch keeps a tensor of its own for these."""
+ROUND_THEIR_TERMS = ("batch_norm", "instance_norm")
+"""On a GPU PyTorch's backward rounds each term of a sum to 16 bits. The reference is its CPU's."""
 WAYS = ("module", "functional", "patch", "function")
 
 
@@ -68,8 +78,7 @@ def model_of(name, device, way=None, tracks=True):
     Under `torch.func` no module `tracks` running statistics.
     """
     torch.manual_seed(0)
-    shape = (6, 5, 3) if name == "instance_norm" else (6, 5)  # few 16-bit terms in a gradient
-    problem, theirs = problem_of(name, shape), DROP_INS[name].modules[0]
+    problem, theirs = problem_of(name), DROP_INS[name].modules[0]
     known = inspect.signature(theirs).parameters
     kind = getattr(miopy.torch.nn, theirs.__name__) if way == "module" else theirs
     channels = dict.fromkeys(("num_features", "num_channels", "num_parameters"), 5)
@@ -94,7 +103,7 @@ CASES = against_features([(name, way) for name in NAMES for way in WAYS], one_in
 
 @pytest.mark.parametrize(("feature", "name", "way", "device"), list(CASES))
 def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
-    def run(way):
+    def run(way, device=device):
         if feature.is_slow:
             torch.compiler.reset()
         transforms = "torch.func" in str(feature.fallback) or feature.run is jvp_of_an_export
@@ -109,7 +118,10 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
     with miopy.torch.report() as report, miopy.torch.patch() if way == "patch" else nullcontext():
         ours = run(way)
     with as_reference(feature):
-        theirs = run(None)
+        if feature.run is autocast and name in ROUND_THEIR_TERMS:
+            theirs = tuple(each.to(device) for each in run(None, "cpu"))
+        else:
+            theirs = run(None)
     torch.testing.assert_close(ours, theirs, rtol=feature.tolerance, atol=feature.tolerance)
     if feature.fallback is None:
         assert report.served[name] and not report.fallbacks

@@ -20,6 +20,11 @@ def dense_strides(shape: Sequence[int], order: Sequence[int] | None = None) -> t
     return tuple(strides)
 
 
+def channels_last_order(rank: int) -> list[int]:
+    """The dims, outermost first, with dim 1 moved to the end."""
+    return sorted(range(rank), key=lambda dim: dim == 1)
+
+
 class Span(NamedTuple):
     """The bytes from a tensor's lowest element to its highest, relative to element zero."""
 

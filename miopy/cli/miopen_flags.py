@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from miopy.cli.argv import Parser, integers
 from miopy.errors import MiopyError
+from miopy.layout import channels_last_order
 from miopy.problems import Operator, TensorDescriptor
 from miopy.problems.tensor import dense
 
@@ -60,7 +61,7 @@ LAYOUT = Flag("--layout", "-L", "nchw", ("nchw", "nhwc", "ncdhw", "ndhwc"))
 
 def laid_out(shape: tuple[int, ...], values: Values) -> TensorDescriptor:
     """A tensor with its channels where `LAYOUT` says."""
-    order = [0, *range(2, len(shape)), 1] if values["layout"].endswith("c") else None
+    order = channels_last_order(len(shape)) if values["layout"].endswith("c") else None
     return dense(shape, values["dtype"], order)
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from miopy.dtypes import DType
-from miopy.layout import dense_strides
+from miopy.layout import channels_last_order, dense_strides
 from miopy.problems.tensor import TensorDescriptor, dense
 
 FP16: Final = "float16"
@@ -24,9 +24,7 @@ def _dims(tensor: TensorDescriptor) -> list[int]:
 
 
 transposed = _restrided(lambda t: dense_strides(t.shape, _dims(t)[::-1]))
-channels_last = _restrided(
-    lambda t: dense_strides(t.shape, sorted(_dims(t), key=lambda dim: dim == 1))
-)
+channels_last = _restrided(lambda t: dense_strides(t.shape, channels_last_order(len(t.shape))))
 heads_transposed = _restrided(lambda t: dense_strides(t.shape, (0, 2, 1, 3)))
 flipped = _restrided(lambda t: (-stride for stride in t.strides))
 upside_down = _restrided(lambda t: (-s if dim == 0 else s for dim, s in enumerate(t.strides)))

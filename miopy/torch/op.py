@@ -102,9 +102,13 @@ class Op:
         keywords = dict(zip((*names, *self.options), (*tensors, *values), strict=True))
         return [keywords.pop(name, None) for name in self._by_position], keywords
 
+    def is_widened(self, first: Tensor) -> bool:
+        """Whether autocast gives a call on this tensor a float32 result."""
+        device = first.device.type
+        return device in self.autocast_devices and torch.is_autocast_enabled(device)
+
     def request(self, tensors: Tensors, values: Values, trains: bool) -> Request:
-        device = tensors[0].device.type
-        widens = device in self.autocast_devices and torch.is_autocast_enabled(device)
+        widens = self.is_widened(tensors[0])
         return Request(tuple(zip(self.options, values, strict=True)), widens, trains)
 
     def forward(self, request: Request, layouts: Layouts) -> Operator:

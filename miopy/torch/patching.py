@@ -132,10 +132,8 @@ def _install() -> None:
     _installed.callback(sys.modules.pop, shadow_name, None)
     for name, original in _ORIGINALS.items():
         current: Callable[..., Any] = getattr(F, name)
-        is_pytorchs = inspect.isbuiltin(original) or getattr(original, "__globals__", None) is vars(
-            F
-        )
-        if current == original and is_pytorchs:
+        home = getattr(original, "__globals__", None)
+        if current == original and (inspect.isbuiltin(original) or home is vars(F)):
             _replace(F, name, _REPLACEMENTS[name], original)
         else:
             settings.configure_logging()

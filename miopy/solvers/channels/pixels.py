@@ -32,15 +32,16 @@ def _has_small_planes(cells: Cells) -> bool:
 def _folded(cells: Cells) -> _Folded:
     """So that a row of cells is whole vectors: several pixels' channels, or whole small planes."""
     (run, *outer), row = cells.along, cells.in_memory(cells.kept)[0]
+    folds, place = 1, 0
     if _has_small_planes(cells):
-        folds, place = run.size, 0
-    elif cells.count * cells.length < _LEAST_FOLDED:
-        folds, place = 1, 0
-    elif is_contiguous(row) and all(stride == row.size for stride in run.strides):
+        folds = run.size
+    elif (
+        cells.count * cells.length >= _LEAST_FOLDED
+        and is_contiguous(row)
+        and all(stride == row.size for stride in run.strides)
+    ):
         folds = int(gcd(cells.vector // gcd(cells.vector, row.size), run.size))
         place = len(cells.kept) - (cells.samples > 1)
-    else:
-        folds, place = 1, 0
     if folds == 1:
         return _Folded(cells.kept, cells.along)
     kept = [Dim(dim.size, (*dim.strides[:-1], dim.strides[-1] * folds)) for dim in cells.kept]

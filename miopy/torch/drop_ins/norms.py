@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 import miopy
+from miopy.layout import channels_last_order
 from miopy.problems import TensorDescriptor
 from miopy.problems.tensor import dense
 from miopy.torch.drop_in import DropIn
@@ -32,7 +33,7 @@ class NormDropIn(DropIn):
         """Contiguous, unless the input has its channels last."""
         input = problem.input
         rank = len(input.shape)
-        order = [0, *range(2, rank), 1]
+        order = channels_last_order(rank)
         is_kept = self.keeps_channels_last and rank in (4, 5) and _descend(input, order)
         return dense(input.shape, "float32" if widens else input.dtype, order if is_kept else None)
 

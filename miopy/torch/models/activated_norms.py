@@ -53,9 +53,7 @@ def may_fuse(name: str, x: Tensor, *modules: nn.Module) -> bool:
 
 def widened_dtype(name: str, x: Tensor) -> torch.dtype | None:
     """What autocast makes of the result of PyTorch's function."""
-    device = x.device.type
-    widens = device in DROP_INS[name].autocast_devices and torch.is_autocast_enabled(device)
-    return torch.float32 if widens else None
+    return torch.float32 if DROP_INS[name].is_widened(x) else None
 
 
 def rectified_norm(norm: Any, activation: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:

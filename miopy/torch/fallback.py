@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.compiler import is_dynamo_compiling
 
 from miopy import settings
-from miopy.arrays.torch_private import constant_in_graphs, is_making_graph
+from miopy.arrays.torch_private import constant_in_graphs, is_making_graph, whole_or_eager
 from miopy.problems import Operator
 from miopy.problems.tensor import MAX_RANK
 from miopy.torch import kinds, modes, reporting
@@ -61,6 +61,7 @@ def obstacle_in_operands(names: Names, tensors: Tensors, differentiable: Names) 
     return None
 
 
+@whole_or_eager  # compiled in parts, the result would not depend on the views
 def by_autograd(
     function: Callable[..., Tensor], inputs: Sequence[Tensor], upstream: Tensor
 ) -> tuple[Tensor, list[Any]]:

@@ -15,6 +15,7 @@ from tiny_models import (
     assert_same,
     batch,
     errors,
+    gradients,
     step,
     tiny,
     transformers,
@@ -418,3 +419,13 @@ def test_torch_compile(model_type, device):
         found = step(ours, torch.compile(ours, backend=backend, fullgraph=True))
     assert_same(found, step(theirs))
     assert calls.served["linear_cross_entropy"] == 1 and calls.served["add_rms_norm"] == 2
+
+
+@pytest.mark.full
+def test_compiled_autograd_after_an_eager_forward(device):
+    torch.compiler.reset()
+    ours, theirs = pair("qwen3", device, use_cache=False)
+    loss = ours(**batch(device)).loss
+    with torch._dynamo.config.patch(compiled_autograd=True):
+        torch.compile(lambda: loss.backward(), backend="aot_eager")()
+    assert_same({"loss": loss.detach(), **gradients(ours)}, step(theirs))

@@ -100,6 +100,9 @@ def _backward_launcher(
     op: Op, request: BackwardRequest, given: dict[str, Tensor], alike: cache.Calls
 ) -> Launcher:
     name, names = f"{op.name}_backward", tuple(given)
+    if any(tensor.is_cuda for tensor in given.values()):
+        # Autograd's thread gets its context from the first operator to run, or else cuBLAS warns.
+        torch.cuda.set_device(torch.cuda.current_device())
     try:
         call = planning.bind(op.backward, request, given)
     except (OperandError, NoSolverError):

@@ -1,3 +1,6 @@
+import subprocess
+import sys
+
 import pytest
 import torch
 from torch_calls import FAMILIES, OURS, THEIRS, arguments, evaluate, leaves
@@ -62,3 +65,16 @@ def test_results_are_on_the_tensors_device():
         evaluate(F.cross_entropy, *args), evaluate(THEIRS["cross_entropy"], *args)
     )
     assert torch.cuda.current_device() == 0
+
+
+FIRST_BACKWARD = """
+import torch, miopy.torch
+x = torch.randn(8, 8, device="cuda", requires_grad=True)
+loss = miopy.torch.functional.mse_loss(x @ x, x.detach())
+loss.backward()
+"""
+
+
+def test_cublas_finds_a_context_where_a_backward_begins_with_miopy():
+    done = subprocess.run([sys.executable, "-c", FIRST_BACKWARD], capture_output=True, text=True)
+    assert done.returncode == 0 and "context" not in done.stderr, done.stderr

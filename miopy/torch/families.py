@@ -49,6 +49,11 @@ def known(*key: Hashable) -> cache.Calls:
 def learn(known: cache.Calls, call: Call, names: Names, like: Sequence[Tensor], facts: Any) -> None:
     family = cache.find(known, like)
     if call.traces and not (family and family.traces is call.traces):
-        free = [[None] * tensor.dim() for tensor in like]
-        guards = TensorGuards(*like, dynamic_dims_sizes=free, dynamic_dims_strides=free)
-        cache.insert(known, guards.check, Family(call.traces, names, facts))
+        remember(known, like, Family(call.traces, names, facts))
+
+
+def remember(known: cache.Calls, like: Sequence[Tensor], prepared: object) -> None:
+    """For tensors that differ from these in their sizes and strides alone."""
+    free = [[None] * tensor.dim() for tensor in like]
+    guards = TensorGuards(*like, dynamic_dims_sizes=free, dynamic_dims_strides=free)
+    cache.insert(known, guards.check, prepared)

@@ -75,7 +75,7 @@ def overwrite(op: Op, input: Tensor, values: Values) -> Tensor:
     """`values` are the options of the same call out of place."""
     is_observed = torch.compiler.is_compiling() or dispatch_modes() or has_function_modes()
     is_tracked = torch.is_grad_enabled() and input.requires_grad
-    if is_observed or not shortcuts.are_served([input]) or not _is_writable(input, is_tracked):
+    if is_observed or not shortcuts.is_served(input) or not _is_writable(input, is_tracked):
         return input.copy_(dispatch.run(op, _NAMES, (input.clone(),), values))
     source = input.clone() if is_tracked else input
     call = _call(op, values, *(shapes.operands_of(_NAMES, [each]) for each in (source, input)))

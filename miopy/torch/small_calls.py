@@ -30,7 +30,8 @@ def is_small(input: Any, op: Op) -> bool:
         not is_dynamo_compiling()
         and type(input) in kinds.PLAIN
         and not (has_function_modes() and modes.has_observers())  # they would see these questions
-        and input.numel() < op.least_elements
+        and type(elements := input.numel()) is int  # torch.jit.trace makes it a tensor
+        and elements < op.least_elements
         and _costs_host_time(input)
         and not torch.are_deterministic_algorithms_enabled()
         and not settings.is_strict()

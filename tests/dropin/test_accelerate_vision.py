@@ -12,9 +12,11 @@ from unittest import mock
 import pytest
 import torch
 from torch import nn
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 
 import miopy.torch
-from miopy.torch import accelerate
+from miopy.torch import accelerate, small_calls
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("without_cudnn")]
 
@@ -102,6 +104,41 @@ def test_training_and_evaluation_stay_the_same(name, models, device):
     assert list(ours.state_dict()) == list(theirs.state_dict())
     done.undo()
     assert [*map(type, ours.modules())] == [*map(type, theirs.modules())]
+
+
+@pytest.mark.parametrize("name", ["basic", "bottleneck"])
+def test_small_blocks_give_pytorchs_results(name, models, device, lenient, monkeypatch):
+    monkeypatch.setattr(small_calls, "_costs_host_time", lambda input: True)
+    make, fused = MODELS[name]
+    ours, theirs, _ = both(make, models, device)
+    with miopy.torch.report() as report, miopy.torch.patch():
+        found = step(ours, device)
+    assert_same(found, step(theirs, device), 0 if device == "cpu" else 2e-4)
+    assert report.fallbacks["batch_norm_relu", small_calls.REASON] == fused["batch_norm_relu"]
+    assert not report.served
+
+
+def tangent_of(model, x):
+    with forward_ad.dual_level():
+        return forward_ad.unpack_dual(model(forward_ad.make_dual(x, x.cos()))).tangent
+
+
+UNFUSED = {
+    "traced": lambda model, x: torch.jit.trace(model, x)(x),
+    "made_graph": lambda model, x: make_fx(model)(x)(x),
+    "mapped": lambda model, x: torch.vmap(model)(x[None]),
+    "forward_mode": tangent_of,
+    "float64": lambda model, x: model.double()(x.double()),
+}
+
+
+@pytest.mark.parametrize("way", UNFUSED)
+def test_what_runs_unfused_does_so_after_a_fused_call(way, device):
+    """A fused operator would fall back for these, which MIOPY_STRICT forbids."""
+    ours, theirs, _ = both(lambda _: nn.Sequential(nn.BatchNorm2d(3), nn.ReLU()), None, device)
+    x = images(device)
+    assert_same(ours.eval()(x), theirs.eval()(x))
+    assert_same(UNFUSED[way](ours, x), UNFUSED[way](theirs, x))
 
 
 @pytest.mark.full

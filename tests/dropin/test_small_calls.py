@@ -67,11 +67,32 @@ def test_dtypes_that_pytorch_refuses_are_served(device):
         F.layer_norm(x, (4,))
 
 
-def test_an_accelerated_model_gives_way_too(device):
-    model = torch.nn.Sequential(torch.nn.BatchNorm1d(5), torch.nn.ReLU()).to(device)
+@pytest.mark.filterwarnings("error::torch.jit.TracerWarning", "ignore::DeprecationWarning")
+def test_a_trace_is_not_warned_of_the_size(device):
+    x = torch.randn(6, 5, device=device)
+    traced = torch.jit.trace(lambda x: F.gelu(x), x)
+    torch.testing.assert_close(traced(x[1:]), THEIRS["gelu"](x[1:]))
+
+
+@pytest.mark.parametrize(
+    ("name", "make"),
+    [
+        ("batch_norm_relu", lambda nn: (nn.BatchNorm1d(6), nn.ReLU())),
+        ("group_norm_silu", lambda nn: (nn.GroupNorm(2, 6), nn.SiLU())),
+    ],
+)
+def test_an_accelerated_model_gives_way_too(name, make, device):
+    model = torch.nn.Sequential(*make(torch.nn)).to(device)
     miopy.torch.accelerate(model)
-    reasons = {("batch_norm_relu", "a call too small to gain"): 1}
-    assert reported(model, torch.randn(6, 5, device=device)) == ({}, reasons)
+    x = torch.randn(4, 6, device=device)
+    assert reported(model, x) == ({}, {(name, "a call too small to gain"): 1})
+
+
+def test_it_keeps_the_dtypes_that_pytorch_refuses(device):
+    model = torch.nn.Sequential(torch.nn.BatchNorm1d(5), torch.nn.ReLU()).to(device).half()
+    miopy.torch.accelerate(model)
+    assert reported(model, torch.randn(6, 5, device=device)) == ({"batch_norm_relu": 1}, {})
+    assert model[0].num_batches_tracked == 1
 
 
 def test_one_module_may_take_both_ways_before_a_backward(device, monkeypatch):

@@ -22,11 +22,8 @@ _FUNCTIONS = {nn.ReLU.forward: "relu"} | {
 }
 """By a module's `forward`, so a subclass with its own, as `SyncBatchNorm` has, is not known."""
 
-_NORMS = {
-    "batch_norm_relu": DROP_INS["batch_norm"],
-    "group_norm_silu": DROP_INS["group_norm"],
-    "add_layer_norm": DROP_INS["layer_norm"],
-}
+_BATCH_NORM = DROP_INS["batch_norm"]
+_NORMS = {"group_norm_silu": DROP_INS["group_norm"], "add_layer_norm": DROP_INS["layer_norm"]}
 """A fused operator is worth its host time where its norm is."""
 
 _batch_norm_arguments = with_globals(
@@ -40,15 +37,17 @@ def function_of(module: nn.Module) -> str | None:
     return _FUNCTIONS.get(getattr(type(module), "forward", None))
 
 
+def _may_bypass(*modules: nn.Module) -> bool:
+    """Whether these modules may go uncalled. torch.compile fuses them for itself."""
+    return not (torch.compiler.is_compiling() or any(map(is_watched, modules)))
+
+
 def may_fuse(name: str, x: Tensor, *modules: nn.Module) -> bool:
-    """Whether the operator `name` is to do these modules' work. torch.compile fuses for itself."""
+    """Whether the operator `name` is to do these modules' work."""
     if small_calls.is_small(x, _NORMS[name]):
-        if reporting.open_reports:
-            reporting.count_fallback(name, small_calls.REASON)
+        reporting.count_fallback(name, small_calls.REASON)
         return False
-    if torch.compiler.is_compiling() or any(map(is_watched, modules)):
-        return False
-    return shortcuts.are_served([x])
+    return _may_bypass(*modules) and shortcuts.is_served(x)
 
 
 def widened_dtype(name: str, x: Tensor) -> torch.dtype | None:
@@ -56,11 +55,24 @@ def widened_dtype(name: str, x: Tensor) -> torch.dtype | None:
     return torch.float32 if DROP_INS[name].is_widened(x) else None
 
 
+def _small_rectified_norm(arguments: tuple[Any, ...], residual: Tensor | None) -> Tensor:
+    """By PyTorch's functions. Not calling their modules makes up for the time taken to decide."""
+    try:
+        normed: Tensor = _BATCH_NORM.original(*arguments)
+    except RuntimeError:  # what PyTorch refuses, miopy may yet serve
+        return fused.batch_norm_relu(*arguments, residual=residual)
+    reporting.count_fallback("batch_norm_relu", small_calls.REASON)
+    return (normed if residual is None else normed.add_(residual)).relu_()
+
+
 def rectified_norm(norm: Any, activation: Any, x: Tensor, residual: Tensor | None = None) -> Tensor:
     """`activation(norm(x) + residual)`, fused if those are batch norm and ReLU."""
     is_known = function_of(norm) == "batch_norm" and function_of(activation) == "relu"
-    if is_known and may_fuse("batch_norm_relu", x, norm, activation):
-        return fused.batch_norm_relu(*_batch_norm_arguments(norm, x), residual=residual)
+    if is_known and _may_bypass(norm, activation):
+        if small_calls.is_small(x, _BATCH_NORM):
+            return _small_rectified_norm(_batch_norm_arguments(norm, x), residual)
+        if shortcuts.is_served(x):
+            return fused.batch_norm_relu(*_batch_norm_arguments(norm, x), residual=residual)
     normed = norm(x)
     if residual is not None:
         normed += residual

@@ -25,7 +25,7 @@ class Timing(BaseModel):
     """What a call takes beyond its inputs; for a model's step, all that is held at the peak."""
     first_us: float | None = None
     loss: float | None = None
-    """Of a model: the time of its first step, and the loss of its last."""
+    """Of a model: the time of its first step, and the loss of its eighth."""
     differs: bool = False
     """Whether a peer's result was far from miopy's verified one."""
     skipped: str | None = None

@@ -217,7 +217,7 @@ def _models(run: Run) -> Table:
         for library, timing in times.items()
         if timing.time_us
     ]
-    header = ["model", "library", "ms", "over miopy's", "peak GiB", "first step, s", "last loss"]
+    header = ["model", "library", "ms", "over miopy's", "peak GiB", "first step, s", "loss"]
     return Table("Training steps", header, rows)
 
 

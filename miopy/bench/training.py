@@ -15,7 +15,8 @@ from miopy.bench.models import LanguageModel, Model, VisionModel
 from miopy.bench.results import OURS, Timing
 from miopy.runtime.handle import Handle
 
-_WARM_UP, _TIMED = 2, 6
+_WARM_UP, _TIMED, _TIMED_US = 2, 6, 3e6
+"""Short steps go on for so long, or a moment's stall of the host would set their median."""
 _SAME_LOSS = 0.02
 _Losses = tuple[torch.nn.Module, list[Callable[[], torch.Tensor]]]
 """A model, and the loss of each batch."""
@@ -102,18 +103,19 @@ def training_step(model: Model, library: str, device: torch.device) -> Callable[
 
 
 def time_steps(step: Callable[[], float], device: torch.device) -> Timing:
-    spans = []
-    for number in range(_WARM_UP + _TIMED):
-        if number == _WARM_UP and device.type == "cuda":
+    """The loss is that of the last step that every library takes, however quick it is."""
+    spans, losses = list[float](), list[float]()
+    while len(spans) < _WARM_UP + _TIMED or sum(spans[_WARM_UP:]) < _TIMED_US:
+        if len(spans) == _WARM_UP and device.type == "cuda":
             torch.cuda.reset_peak_memory_stats(device)
         start = time.perf_counter()
-        loss = step()
+        losses.append(step())
         spans.append(1e6 * (time.perf_counter() - start))
     return Timing(
         time_us=statistics.median(spans[_WARM_UP:]),
         first_us=spans[0],
         memory_bytes=torch.cuda.max_memory_allocated(device) if device.type == "cuda" else None,
-        loss=loss,
+        loss=losses[_WARM_UP + _TIMED - 1],
     )
 
 
@@ -130,14 +132,12 @@ def _measure(model: Model, library: str, backend: str, index: int) -> Timing:
 
 
 def step_times(model: Model, peers: list[str], handle: Handle) -> dict[str, Timing]:
-    """By library, each with its caches cold. All must end at the loss that eager does."""
+    """By library, each with its caches cold. All must reach the loss that eager does."""
     libraries = [OURS, *(peer for peer in peers if peer in LIBRARIES)]
     where = handle.backend, handle.device
     times = {name: in_new_process(_measure, model, name, *where) for name in libraries}
     if expected := times.get("eager", Timing()).loss:
         for name, timing in times.items():
             if timing.loss is not None and not abs(timing.loss / expected - 1) < _SAME_LOSS:
-                times[name] = Timing(
-                    error=f"its last loss is {timing.loss}, and eager's {expected}"
-                )
+                times[name] = Timing(error=f"its loss is {timing.loss}, and eager's {expected}")
     return times

@@ -1,6 +1,8 @@
 """`miopy bench`, as a user runs it."""
 
+import itertools
 import json
+from types import SimpleNamespace
 
 import pytest
 
@@ -155,3 +157,16 @@ def test_a_training_step_is_timed_in_a_process_of_its_own(cpu):
     ours, eager = training.step_times(model, ["eager", "cudnn"], cpu).values()
     assert ours.first_us > 3 * ours.time_us > 0  # it compiles
     assert ours.loss == pytest.approx(eager.loss, rel=0.01)
+
+
+def test_a_stall_does_not_set_the_time_of_short_steps(monkeypatch):
+    clock, spans = [0.0], itertools.chain([9, 1], [0.1] * 6, itertools.repeat(0.04))
+    losses = itertools.count(1.0)
+
+    def step():
+        clock[0] += next(spans)
+        return next(losses)
+
+    monkeypatch.setattr(training, "time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    timing = training.time_steps(step, training.torch.device("cpu"))
+    assert (timing.first_us, timing.time_us, timing.loss) == pytest.approx((9e6, 4e4, 8))

@@ -22,6 +22,7 @@ _PATHS = {
     "allocate": "torch:_C._cuda_cudaCachingAllocator_raw_alloc",
     "free": "torch:_C._cuda_cudaCachingAllocator_raw_delete",
     "increment_version": "torch:_C._increment_version",
+    "add_to_each": "torch:_foreach_add_",
     "is_zero_tensor": "torch:Tensor._is_zerotensor",
     "is_view": "torch:Tensor._is_view",
     "FakeTensor": "torch._subclasses.fake_tensor:FakeTensor",
@@ -122,6 +123,10 @@ def has_hooks(module: Any) -> bool:
     """Whether a call of this module runs any hook of its own."""
     forward = module._forward_hooks or module._forward_pre_hooks
     return bool(forward or module._backward_hooks or module._backward_pre_hooks)
+
+
+def check_rank(batch_norm: Any, input: Any) -> None:
+    batch_norm._check_input_dim(input)
 
 
 def is_replica(module: Any) -> bool:

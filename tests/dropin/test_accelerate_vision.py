@@ -14,6 +14,7 @@ import torch
 from torch import nn
 from torch.autograd import forward_ad
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils.checkpoint import checkpoint
 
 import miopy.torch
 from miopy.torch import accelerate, small_calls
@@ -116,6 +117,48 @@ def test_small_blocks_give_pytorchs_results(name, models, device, lenient, monke
     assert_same(found, step(theirs, device), 0 if device == "cpu" else 2e-4)
     assert report.fallbacks["batch_norm_relu", small_calls.REASON] == fused["batch_norm_relu"]
     assert not report.served
+
+
+def shared(model):
+    model.layer1[0].bn2 = model.layer1[0].bn1
+
+
+class Checkpointed(nn.Sequential):
+    def forward(self, x):
+        return checkpoint(super().forward, x, use_reentrant=False)
+
+
+COUNTED = {
+    "shared": shared,
+    "frozen": lambda model: model.layer1.eval(),
+    "cumulative": lambda model: setattr(model.bn1, "momentum", None),
+    "untracked": lambda model: setattr(model.bn1, "track_running_stats", False),
+    "uncounted": lambda model: setattr(model.bn1, "num_batches_tracked", None),
+    "checkpointed": lambda model: setattr(model, "layer1", Checkpointed(*model.layer1)),
+}
+
+
+@pytest.mark.parametrize("change", COUNTED)
+def test_batches_are_counted_as_by_pytorch(change, models, device):
+    ours, theirs, _ = both(MODELS["basic"][0], models, device)
+    COUNTED[change](ours), COUNTED[change](theirs)
+    for _ in range(2):
+        assert_same(step(ours, device), step(theirs, device))
+
+
+def test_a_network_counts_them_in_one_call(models):
+    ours, theirs, _ = both(MODELS["basic"][0], models)
+    with torch.profiler.profile() as profile:
+        ours(images())
+    outermost = Counter(event.name for event in profile.events() if not event.cpu_parent)
+    assert (outermost["aten::_foreach_add_"], outermost["aten::add_"]) == (1, 1)  # a shortcut's
+    theirs(images())
+    for model in (ours, theirs):
+        model.layer2 = nn.Linear(1, 1)
+        with pytest.raises(RuntimeError, match="shapes"):
+            model(images())
+        model.layer1(torch.ones(2, 64, 1, 1).cumsum(0))
+    assert_same(ours.layer1.state_dict(), theirs.layer1.state_dict())
 
 
 def tangent_of(model, x):

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from itertools import pairwise
-from types import SimpleNamespace
 from typing import Any
 
 import torch
@@ -11,8 +10,8 @@ from torch import Tensor, nn
 from miopy.torch import fused, reporting, shortcuts, small_calls
 from miopy.torch import nn as our_nn
 from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.models.batch_counts import Arguments, arguments_of
 from miopy.torch.models.replacement import Replacement, is_watched
-from miopy.torch.rebinding import with_globals
 
 _FUNCTIONS = {nn.ReLU.forward: "relu"} | {
     module.forward: name
@@ -25,11 +24,6 @@ _FUNCTIONS = {nn.ReLU.forward: "relu"} | {
 _BATCH_NORM = DROP_INS["batch_norm"]
 _NORMS = {"group_norm_silu": DROP_INS["group_norm"], "add_layer_norm": DROP_INS["layer_norm"]}
 """A fused operator is worth its host time where its norm is."""
-
-_batch_norm_arguments = with_globals(
-    nn.BatchNorm2d.forward, F=SimpleNamespace(batch_norm=lambda *arguments: arguments)
-)
-"""PyTorch's own code counts the batches, and chooses the momentum and the statistics."""
 
 
 def function_of(module: nn.Module) -> str | None:
@@ -55,7 +49,7 @@ def widened_dtype(name: str, x: Tensor) -> torch.dtype | None:
     return torch.float32 if DROP_INS[name].is_widened(x) else None
 
 
-def _small_rectified_norm(arguments: tuple[Any, ...], residual: Tensor | None) -> Tensor:
+def _small_rectified_norm(arguments: Arguments, residual: Tensor | None) -> Tensor:
     """By PyTorch's functions. Not calling their modules makes up for the time taken to decide."""
     try:
         normed: Tensor = _BATCH_NORM.original(*arguments)
@@ -70,9 +64,9 @@ def rectified_norm(norm: Any, activation: Any, x: Tensor, residual: Tensor | Non
     is_known = function_of(norm) == "batch_norm" and function_of(activation) == "relu"
     if is_known and _may_bypass(norm, activation):
         if small_calls.is_small(x, _BATCH_NORM):
-            return _small_rectified_norm(_batch_norm_arguments(norm, x), residual)
+            return _small_rectified_norm(arguments_of(norm, x), residual)
         if shortcuts.is_served(x):
-            return fused.batch_norm_relu(*_batch_norm_arguments(norm, x), residual=residual)
+            return fused.batch_norm_relu(*arguments_of(norm, x), residual=residual)
     normed = norm(x)
     if residual is not None:
         normed += residual

@@ -1,11 +1,13 @@
 """torchvision's ResNets: each batch norm with its ReLU, and the last with the residual add too."""
 
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from miopy.torch.models.activated_norms import function_of, rectified_norm
+from miopy.torch.models.batch_counts import counted_together
 from miopy.torch.models.replacement import Replacement
 
 
@@ -44,7 +46,7 @@ class ThreeLayerBlock(TwoLayerBlock):
 
 
 class Stem(_Rectifying):
-    """The network itself, for the layers before its blocks."""
+    """The network itself, for the layers before its blocks and for counting batches."""
 
     method = "_forward_impl"
     knows = frozenset(
@@ -52,6 +54,7 @@ class Stem(_Rectifying):
     )
 
     def _forward_impl(self: Any, x: Tensor) -> Tensor:
-        x = self.maxpool(rectified_norm(self.bn1, self.relu, self.conv1(x)))
-        x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
+        with nullcontext() if torch.compiler.is_compiling() else counted_together():
+            x = self.maxpool(rectified_norm(self.bn1, self.relu, self.conv1(x)))
+            x = self.layer4(self.layer3(self.layer2(self.layer1(x))))
         return self.fc(torch.flatten(self.avgpool(x), 1))  # type: ignore[no-any-return]

@@ -50,7 +50,7 @@ def widened_dtype(name: str, x: Tensor) -> torch.dtype | None:
 
 
 def _small_rectified_norm(arguments: Arguments, residual: Tensor | None) -> Tensor:
-    """By PyTorch's functions. Not calling their modules makes up for the time taken to decide."""
+    """By PyTorch's functions. Not calling their modules saves some of what deciding cost."""
     try:
         normed: Tensor = _BATCH_NORM.original(*arguments)
     except RuntimeError:  # what PyTorch refuses, miopy may yet serve

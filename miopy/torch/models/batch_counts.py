@@ -21,29 +21,29 @@ _count_now = with_globals(
 )
 
 
-class _Thread(threading.local):
+class _PutOff(threading.local):
     counts: dict[int, Tensor] | None = None
-    """Those that are put off, by `id`: one launch must not add to a tensor twice."""
+    """By `id`: one launch must not add to a tensor twice."""
 
 
-_thread = _Thread()
+_put_off = _PutOff()
 
 
 @contextmanager
 def counted_together() -> Iterator[None]:
-    outer, counts = _thread.counts, dict[int, Tensor]()
-    _thread.counts = counts
+    outer, counts = _put_off.counts, dict[int, Tensor]()
+    _put_off.counts = counts
     try:
         yield
     finally:
-        _thread.counts = outer
+        _put_off.counts = outer
         if counts:
             add_to_each([*counts.values()], 1)
 
 
 def arguments_of(norm: Any, x: Tensor) -> Arguments:
     """Those of `F.batch_norm`. All but plain training is left to PyTorch's own code."""
-    counts = _thread.counts
+    counts = _put_off.counts
     may_wait = norm.training and norm.track_running_stats and norm.momentum is not None
     if counts is not None and may_wait and not (dispatch_modes() or is_transforming()):
         count = norm.num_batches_tracked

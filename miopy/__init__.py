@@ -75,18 +75,30 @@ if TYPE_CHECKING:  # for editors and type checkers: an operator works without a 
     from miopy.problems.activations.silu import SiLU as SiLU
     from miopy.problems.activations.softmax import Softmax as Softmax
     from miopy.problems.activations.swiglu import SwiGLU as SwiGLU
+    from miopy.problems.losses.bce_with_logits import BCEWithLogitsLoss as BCEWithLogitsLoss
     from miopy.problems.losses.capped_cross_entropy import (
         CappedCrossEntropyLoss as CappedCrossEntropyLoss,
     )
+    from miopy.problems.losses.cosine_embedding import CosineEmbeddingLoss as CosineEmbeddingLoss
     from miopy.problems.losses.cross_entropy import CrossEntropyLoss as CrossEntropyLoss
     from miopy.problems.losses.hinge_embedding import HingeEmbeddingLoss as HingeEmbeddingLoss
     from miopy.problems.losses.huber import HuberLoss as HuberLoss
+    from miopy.problems.losses.kl_div import KLDivLoss as KLDivLoss
     from miopy.problems.losses.l1 import L1Loss as L1Loss
     from miopy.problems.losses.margin_ranking import MarginRankingLoss as MarginRankingLoss
     from miopy.problems.losses.mse import MSELoss as MSELoss
+    from miopy.problems.losses.multi_margin import MultiMarginLoss as MultiMarginLoss
     from miopy.problems.losses.nll import NLLLoss as NLLLoss
+    from miopy.problems.losses.probability_cross_entropy import (
+        ProbabilityCrossEntropyLoss as ProbabilityCrossEntropyLoss,
+    )
+    from miopy.problems.losses.sigmoid_focal import SigmoidFocalLoss as SigmoidFocalLoss
     from miopy.problems.losses.smooth_l1 import SmoothL1Loss as SmoothL1Loss
     from miopy.problems.losses.soft_margin import SoftMarginLoss as SoftMarginLoss
+    from miopy.problems.losses.triplet_margin import TripletMarginLoss as TripletMarginLoss
+    from miopy.problems.losses.weighted_huber import WeightedHuberLoss as WeightedHuberLoss
+    from miopy.problems.losses.weighted_l1 import WeightedL1Loss as WeightedL1Loss
+    from miopy.problems.losses.weighted_mse import WeightedMSELoss as WeightedMSELoss
     from miopy.problems.norms.add_layer_norm import AddLayerNorm as AddLayerNorm
     from miopy.problems.norms.add_rms_norm import AddRMSNorm as AddRMSNorm
     from miopy.problems.norms.batch_norm import BatchNorm as BatchNorm

@@ -29,6 +29,10 @@ class Answer(NamedTuple):
         terms = np.abs(self.value) + self.terms
         return Answer(np.sum(self.value, axis=dims), np.sum(terms, axis=dims))
 
+    def totalled(self, dims: tuple[int, ...]) -> "Answer":
+        """As `summed`, in a shape that broadcasts against the rows."""
+        return Answer(total(self.value, dims), total(np.abs(self.value) + self.terms, dims))
+
 
 def total(x: Array, dims: tuple[int, ...]) -> Array:
     """The sum of each row, in a shape that broadcasts against the rows."""

@@ -29,8 +29,11 @@ class VerificationError(MiopyError, AssertionError):
     """A result differs from the reference by more than the accuracy contract allows."""
 
 
-class TargetOutOfRange(MiopyError, IndexError):
-    """A class index was negative or past the last class, and was not `ignore_index`."""
+class TargetOutOfRange(MiopyError, IndexError, RuntimeError):
+    """A class index was negative or past the last class, and was not `ignore_index`.
+
+    PyTorch raises an IndexError for some losses, and a RuntimeError for others.
+    """
 
     def __init__(self, index: int, classes: int) -> None:
         super().__init__(index, classes)
@@ -40,7 +43,7 @@ class TargetOutOfRange(MiopyError, IndexError):
     def __str__(self) -> str:
         return (
             f"target: class index {self.index} is out of range for {self.classes} classes; "
-            f"expected 0 <= index < {self.classes}, or ignore_index"
+            f"expected 0 <= index < {self.classes}, or ignore_index if the loss has one"
         )
 
 

@@ -17,7 +17,12 @@ from miopy.execution import cache, placement, planning
 from miopy.execution.call import Arrays, Call
 from miopy.layout import Layout
 from miopy.problems import BUILT_IN, Operator, names
-from miopy.problems.declaration import operand_names, output_names, own_parameter_names
+from miopy.problems.declaration import (
+    function_operands,
+    output_names,
+    own_parameter_names,
+    variants,
+)
 from miopy.solvers.registry import load_plugins
 
 __all__ = ["function", *BUILT_IN]
@@ -36,6 +41,14 @@ def _constants(values: tuple[Any, ...]) -> tuple[Any, ...] | None:
     return tuple(constants)
 
 
+def _meant(operator: type[Operator], layouts: dict[str, Layout]) -> type[Operator]:
+    """The variant that a call on such arrays means, or else the operator itself."""
+    for meant, (_, operand, floats_only) in variants(operator).items():
+        if operand in layouts and (not floats_only or layouts[operand].dtype in dtypes.FLOATS):
+            return meant
+    return operator
+
+
 def _runner(operator: type[Operator], parameters: list[str]) -> Callable[..., Any]:
     """A function of the arrays by name, the first of them, and the parameters' values."""
     declared = output_names(operator)
@@ -43,7 +56,11 @@ def _runner(operator: type[Operator], parameters: list[str]) -> Callable[..., An
 
     def pose(values: tuple[Any, ...], layouts: dict[str, Layout]) -> Operator:
         described = {name: layout._asdict() for name, layout in layouts.items()}
-        return operator.model_validate(described | dict(zip(parameters, values, strict=True)))
+        given, meant = dict(zip(parameters, values, strict=True)), _meant(operator, layouts)
+        for name in given.keys() - meant.model_fields.keys():
+            if given[name] == operator.model_fields[name].default:
+                del given[name]
+        return meant.model_validate(described | given)
 
     def run(arrays: Arrays, first: Any, values: tuple[Any, ...]) -> Any:
         poser: planning.Pose = pose
@@ -70,8 +87,10 @@ def _runner(operator: type[Operator], parameters: list[str]) -> Callable[..., An
 
 def _signature(operator: type[Operator]) -> list[tuple[str, str]]:
     """Each parameter of the function, with its field. The start of the keywords is a "*"."""
-    own = own_parameter_names(operator)
-    usual = [*operand_names(operator), *(["*", *own] if own else [])]
+    own, fields = own_parameter_names(operator), operator.model_fields
+    operands = function_operands(operator)
+    own += [name for name in operands if name not in fields]
+    usual = [*(name for name in operands if name in fields), *(["*", *own] if own else [])]
     listed = operator.call_signature.split(",") if operator.call_signature else usual
     pairs = (entry.strip().partition("=") for entry in listed)
     return [(name, field or name) for name, _, field in pairs]
@@ -82,10 +101,11 @@ def function(operator: type[Operator]) -> Callable[..., Any]:
     """The one-line call of any operator, whatever its name."""
     fields, operands, signature = (
         operator.model_fields,
-        operand_names(operator),
+        function_operands(operator),
         _signature(operator),
     )
-    defaults = {n: field.get_default(call_default_factory=True) for n, field in fields.items()}
+    defaults = dict.fromkeys(operands)
+    defaults |= {n: field.get_default(call_default_factory=True) for n, field in fields.items()}
     required = [name for name, field in fields.items() if field.is_required()]
     head: list[str] = []
     body, values, parameters = ["_arrays = {}"], "", []

@@ -14,8 +14,8 @@ import numpy as np
 from miopy import dtypes
 from miopy.accuracy import Answer, verify
 
-FALLING_BACK = {"huber_weight_mean", "mse_weight_mean", "ce_prob_target_weighted"}
-"""The cases that no problem describes: the drop-in passes them to PyTorch."""
+BAD_INDICES = ("nll_target_equals_c", "multi_margin_bad_target")
+"""The errors that only a kernel can find."""
 
 
 @dataclass(frozen=True)

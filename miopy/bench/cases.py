@@ -10,6 +10,9 @@ from typing import Any
 from miopy import dtypes
 from miopy.dtypes import DType
 from miopy.problems import BUILT_IN, Backward, Operator, Problem, TensorDescriptor
+from miopy.problems.command import parse_value
+from miopy.problems.declaration import operand_names
+from miopy.problems.losses.loss import Loss
 from miopy.problems.tensor import dense
 
 PUBLISHED = Path(__file__).with_name("published.csv")
@@ -24,6 +27,8 @@ WIDTHS = PUBLISHED.with_name("widths.csv")
 """The same for a language model's layers, at the widths of more models."""
 NORMS = PUBLISHED.with_name("norms.csv")
 """And for norms and activations, at odd sizes and with few long or many short rows."""
+LOSSES = PUBLISHED.with_name("losses.csv")
+"""And for losses, at other sizes, dtypes and layouts, and `with` other fields."""
 CHANNELS_LAST = (0, 2, 3, 1)
 _SHOWN = ("dim", "reduction")
 
@@ -168,6 +173,13 @@ def step() -> list[Benchmark]:
     return [Benchmark("step", forward.backward(), with_forward=True) for forward in forwards]
 
 
+def _fields(operator: type[Operator], dtype: DType, text: str) -> Iterator[tuple[str, Any]]:
+    """From pairs such as "p=1 weight=21", where an operand's value is its length."""
+    for name, value in (pair.split("=") for pair in text.split()):
+        is_operand = name in operand_names(operator)
+        yield name, dense((int(value),), dtype) if is_operand else parse_value(value, None)
+
+
 def _layers(suite: str, file: Path) -> list[Benchmark]:
     orders = {"channels_last": CHANNELS_LAST, "heads_transposed": (0, 2, 1, 3)}
     cases = []
@@ -178,12 +190,17 @@ def _layers(suite: str, file: Path) -> list[Benchmark]:
                 tuple(map(int, row["shape"].split("x"))), dtype, orders.get(row["layout"])
             )
             note = row["where"] + f", {row['layout']}" * (row["layout"] != "contiguous")
+            note += f", {row['with']}" if row.get("with") else ""
             floor = int(row["passes"]) * first.size * first.itemsize
             forward = operator.training_case(first)
             if row["layout"] == "halves":
                 forward = forward.model_copy(update={"up": None})
-            distinct = forward.arguments.keys() - forward.twin_gradients().keys()
-            step = forward.backward(wanted=[n for n in forward.differentiable if n in distinct])
+            forward = forward.model_copy(
+                update=dict(_fields(operator, dtype, row.get("with") or ""))
+            )
+            given = ("target", "weight") if isinstance(forward, Loss) else ()
+            trained = forward.arguments.keys() - {*forward.twin_gradients(), *given}
+            step = forward.backward(wanted=[n for n in forward.differentiable if n in trained])
             cases.append(Benchmark(suite, step, note, with_forward=True, floor_bytes=floor))
     return cases
 
@@ -198,6 +215,10 @@ def widths() -> list[Benchmark]:
 
 def norms() -> list[Benchmark]:
     return _layers("norms", NORMS)
+
+
+def losses() -> list[Benchmark]:
+    return _layers("losses", LOSSES)
 
 
 def scaling() -> list[Benchmark]:
@@ -234,5 +255,6 @@ SUITES: dict[str, Callable[[], list[Benchmark]]] = {
     "layers": layers,
     "widths": widths,
     "norms": norms,
+    "losses": losses,
     "scaling": scaling,
 }

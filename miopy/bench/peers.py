@@ -46,6 +46,8 @@ def softmax_dim(operator: SoftmaxOperator) -> int:
 
 def peer_of(operator: type[Operator]) -> Callable[..., Any]:
     """A subclass is a new operator, so it does not inherit a `peer`."""
+    if is_built_in(operator) and operator.variant_of:
+        return peer_of(operator.variant_of.of)
     if not vars(operator).get("peer"):
         for home in (torch.nn.functional, compositions) if is_built_in(operator) else ():
             if hasattr(home, operator.op):
@@ -73,7 +75,8 @@ def _functional(operator: Operator) -> Function:
     if inspect.isfunction(function) and not inspect.getfullargspec(function).varkw:
         known = inspect.signature(function).parameters
         parameters = {name: value for name, value in parameters.items() if name in known}
-    required = [name for name in operator.arguments if kind.model_fields[name].is_required()]
+    fields = (kind.variant_of.of if kind.variant_of else kind).model_fields
+    required = [n for n in operator.arguments if n in fields and fields[n].is_required()]
 
     def call(tensors: TensorSet) -> Any:
         optional = {name: tensor for name, tensor in tensors.items() if name not in required}

@@ -97,7 +97,7 @@ def _overall(suites: dict[str, list[Measured]], peers: list[str]) -> Table:
         "hinge step": suites.get("step", []),
         **{
             suite: suites.get(suite, [])
-            for suite in ("awkward", "layers", "widths", "norms", "workload")
+            for suite in ("awkward", "layers", "widths", "norms", "losses", "workload")
         },
     }
     distinct = {n: c for n, c in groups.items() if n == "published" or c != published}

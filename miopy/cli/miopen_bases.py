@@ -92,6 +92,16 @@ def _nll(values: Values) -> Operator:
     )
 
 
+def _multi_margin(values: Values) -> Operator:
+    x, step = _spaced(values), (1 if values["contiguous"] else 2,)
+    return miopy.MultiMarginLoss(
+        input=x,
+        target=_tensor(values, shape=x.shape[:1], dtype="int64", strides=step),
+        weight=_tensor(values, shape=x.shape[-1:], strides=step),
+        reduction=values["reduction"],
+    )
+
+
 def _rope(values: Values) -> Operator:
     table = _tensor(values, shape=values["shape"][1:])
     return miopy.RoPE(input=_tensor(values), cos=table, sin=table, interleaved=True)
@@ -161,6 +171,13 @@ BASES = {
         contiguous=Flag("--contiguous", "-c", 1, BIT),
         reduction=Flag("--reduce", "-R", "none", _REDUCTIONS),
         ignore_index=Flag("--ignore_index", "-g", -1),
+    ),
+    "multimarginloss": base(
+        _multi_margin,
+        shape=Flag("--dim", "-D", (41, 4)),
+        contiguous=Flag("--contiguous", "-C", 1, BIT),
+        reduction=Flag("--reduce", "-R", "none", _REDUCTIONS),
+        iter=COMMON["iter"]._replace(default=1),
     ),
     **NORMS,
     "rope": base(_rope, shape=INPUT),

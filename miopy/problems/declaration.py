@@ -3,7 +3,7 @@
 import functools
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, get_args
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
 import numpy as np
 from pydantic import Field, field_validator, model_validator
@@ -25,6 +25,14 @@ Output = Annotated[TensorDescriptor | None, _IS_OUTPUT]
 """The type of a field that names an output, and may describe it. Its default is None."""
 
 
+class Variant(NamedTuple):
+    """The calls of another operator's function that mean new mathematics: those with `operand`."""
+
+    of: type["Operator"]
+    operand: str
+    floats_only: bool = False
+
+
 class Operator(Problem):
     """A forward problem. Its descriptor fields are its operands; the others are parameters.
 
@@ -35,6 +43,10 @@ class Operator(Problem):
     """Whether MIOPY_BETA_API=0 refuses this operator."""
     differentiable: ClassVar[tuple[str, ...]] = ()
     """The operands that have a gradient."""
+    integer_operands: ClassVar[tuple[str, ...]] = ("target",)
+    """Those that need not be floats."""
+    variant_of: ClassVar[Variant | None] = None
+    """Set where PyTorch has one function for this operator and another."""
     call_signature: ClassVar[str] = ""
     """The fields that its function takes, as in "input, dim, *, dtype=output_dtype"."""
     peer: ClassVar[str | Callable[..., Any] | None] = None
@@ -263,6 +275,18 @@ def parameter_names(operator: type[Operator]) -> list[str]:
 def own_parameter_names(operator: type[Operator]) -> list[str]:
     """Those of its mathematics, which a function of it takes."""
     return [name for name in parameter_names(operator) if name not in ("output_dtype", "save")]
+
+
+def variants(operator: type[Operator]) -> dict[type[Operator], Variant]:
+    """The built-in operators that some calls of this one's function mean."""
+    declared = ((each, each.variant_of) for each in names.BUILT_IN.values())
+    return {each: variant for each, variant in declared if variant and variant.of is operator}
+
+
+def function_operands(operator: type[Operator]) -> tuple[str, ...]:
+    """Its operands, and then those that only its variants have."""
+    further = (variant.operand for variant in variants(operator).values())
+    return tuple(dict.fromkeys([*operand_names(operator), *further]))
 
 
 def inherited_over(cls: type, name: str) -> int:

@@ -74,7 +74,8 @@ class PointwiseOperator(Operator):
     @classmethod
     def formula_mismatch(cls) -> str | None:
         """Why `formula` cannot be taken to compute this class's reference, if so."""
-        for name in ("value", "derivatives", "differentiable", "reference", "reference_backward"):
+        references = "value", "derivatives", "evaluate", "reference", "reference_backward"
+        for name in (*references, "differentiable"):
             if inherited_over(cls, name) < inherited_over(cls, "formula"):
                 return f"{cls.__name__} has its own {name}, but not its own formula"
         return None
@@ -85,6 +86,10 @@ class PointwiseOperator(Operator):
         names = [name for name in parameter_names(type(self)) if name not in self._engine_fields]
         values = {name: getattr(self, name) for name in names}
         return {name: as_float32(v) if isinstance(v, float) else v for name, v in values.items()}
+
+    @property
+    def formula_files(self) -> list[Path]:
+        return [self.formula]
 
     @property
     def struct(self) -> Struct:
@@ -136,9 +141,14 @@ class PointwiseOperator(Operator):
     def output_factor(self) -> float:
         return 1.0
 
+    @property
+    def divides_by_weights(self) -> bool:
+        """Whether that is divided by the sum of the last operand, broadcast. "saved" keeps both."""
+        return False
+
     def check(self) -> None:
         for name, tensor in self.arguments.items():
-            if name != "target":
+            if name not in self.integer_operands:
                 expect_float(name, tensor)
         dense(self.shape, "float32")  # the broadcast shape has a tensor's limits too
 
@@ -151,7 +161,7 @@ class PointwiseOperator(Operator):
         return True
 
     def backward_inputs(self) -> Operands:
-        return self._saved or self.arguments
+        return self._saved if self._saved and self.slope_signs else super().backward_inputs()
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         values = self.value(*self._broadcast(arrays), *self.parameters.values())

@@ -3,7 +3,14 @@
 import torch
 from torch import Tensor
 from torch.nn import functional as F
-from torch.nn.functional import batch_norm, gelu, group_norm, layer_norm, silu  # never patched
+from torch.nn.functional import (  # never patched
+    batch_norm,
+    binary_cross_entropy_with_logits,
+    gelu,
+    group_norm,
+    layer_norm,
+    silu,
+)
 
 from miopy.problems.norms.root_mean_square import FLOAT32_EPSILON
 from miopy.torch.kinds import is_autocasting
@@ -168,3 +175,17 @@ def capped_cross_entropy(
     if output_dtype == torch.float32 or is_autocasting(input):
         return loss
     return loss.to(input.dtype)
+
+
+def sigmoid_focal_loss(
+    input: Tensor, target: Tensor, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
+) -> Tensor:
+    if not (0 <= alpha <= 1 or alpha == -1) or reduction not in ("none", "mean", "sum"):
+        raise ValueError(
+            f"expected an alpha of 0 to 1 or -1 and a reduction, got {alpha} and {reduction!r}"
+        )
+    t = target if target.is_floating_point() else target.to(input.dtype)
+    miss = t + (1 - 2 * t) * input.sigmoid()
+    loss = binary_cross_entropy_with_logits(input, t, reduction="none") * miss**gamma
+    loss = loss if alpha < 0 else loss * (alpha * t + (1 - alpha) * (1 - t))
+    return loss if reduction == "none" else loss.mean() if reduction == "mean" else loss.sum()

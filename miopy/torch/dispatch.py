@@ -93,11 +93,14 @@ def _needs_operator(tensors: Tensors) -> bool:
     return is_traced or not kinds.are_plain(tensors) or tensors[0].is_meta
 
 
-def _examine(op: Op, names: Names, tensors: Tensors, values: Values) -> tuple[str | None, Tensors]:
+def _examine(
+    op: Op, names: Names, tensors: Tensors, values: Values
+) -> tuple[Op, str | None, Tensors]:
     if reason := op.obstacle_in_kind(tensors):
-        return reason, tensors
+        return op, reason, tensors
+    op = op.meant_by(names, tensors)
     adapted = op.adapted(tensors, values)
-    return op.obstacle(names, adapted, values), adapted
+    return op, op.obstacle(names, adapted, values), adapted
 
 
 def _run_unusual(op: Op, names: Names, tensors: Tensors, given: Values) -> Any:
@@ -105,7 +108,7 @@ def _run_unusual(op: Op, names: Names, tensors: Tensors, given: Values) -> Any:
     values, is_compiling = _simplified(given), is_dynamo_compiling()
     has_observers = not is_compiling and modes.has_observers()
     if is_compiling:
-        reason, adapted = _examine(op, names, tensors, values)
+        op, reason, adapted = _examine(op, names, tensors, values)
     elif kinds.are_untouched_by_transforms(tensors):
         with without_transforms():  # as in the forward of a checkpoint whose backward is mapped
             return run(op, names, tensors, given)
@@ -114,7 +117,7 @@ def _run_unusual(op: Op, names: Names, tensors: Tensors, given: Values) -> Any:
         with DisableTorchFunction():
             if is_unobserved:
                 return run(op, names, tensors, given)
-            reason, adapted = _examine(op, names, tensors, values)
+            op, reason, adapted = _examine(op, names, tensors, values)
     if reason:
         return op.fall_back(reason, names, tensors, given)
     values = _portable(values)
@@ -163,6 +166,8 @@ def _run_first(
     op: Op, names: Names, tensors: Tensors, given: Values, known: cache.Calls, alike: cache.Calls
 ) -> Any:
     """The first of its family, or one that takes another branch of the planning."""
+    if (variant := op.meant_by(names, tensors)) is not op:
+        return cache.remember(known, tensors, partial(_delegate, variant, names, given))(*tensors)
     values = _simplified(given)
     adapted = op.adapted(tensors, values)
     reason = op.obstacle(names, adapted, values)
@@ -185,6 +190,10 @@ def _run_first(
     result = op.fall_back(reason, names, tensors, given)
     cache.remember(known, tensors, op.fallback(reason, names, given))
     return result
+
+
+def _delegate(variant: Op, names: Names, values: Values, *tensors: Tensor) -> Any:
+    return run(variant, names, tensors, values, True)
 
 
 def _adapt(op: Op, names: Names, values: Values, *tensors: Tensor) -> Any:

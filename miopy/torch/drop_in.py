@@ -15,13 +15,14 @@ from torch.overrides import handle_torch_function, has_torch_function
 from miopy import settings
 from miopy.arrays.torch_private import has_kernel
 from miopy.problems import Operator, TensorDescriptor
+from miopy.problems.declaration import function_operands
 from miopy.torch import custom_ops, dispatch, functions, modes
 from miopy.torch.fallback import OpWithFallback
 from miopy.torch.op import Names, Options, Tensors, Values, Warn
 from miopy.torch.proxies import FunctionProxy, in_place_of
 
 DROP_INS: dict[str, "DropIn"] = {}
-"""By the function's name."""
+"""By the function's name. A variant's is among the `variants` of one of these."""
 
 _PYTORCH_TAKES: dict[Any, tuple[type, ...]] = {
     int: (int, SymInt),
@@ -44,6 +45,8 @@ class DropIn(OpWithFallback):
     It gives that function's signature as `function`, and overrides PyTorch's quirks. Those that
     take tensors are asked once for a family, so they may depend on a size or a number only where
     the problem is then refused, or has a `caller_warning`.
+
+    A variant's is a subclass of the drop-in whose function it shares.
     """
 
     operator: type[Operator]
@@ -61,10 +64,19 @@ class DropIn(OpWithFallback):
 
     def __init_subclass__(cls) -> None:
         if "operator" in vars(cls):
-            DROP_INS[cls.operator.op] = cls(cls.operator)
+            made = cls(cls.operator)
+            if variant := cls.operator.variant_of:
+                plain = DROP_INS[variant.of.op]
+                plain.variants.append((made, variant.operand, variant.floats_only))
+                made.ours = plain.ours
+            else:
+                made.ours = made.stand_in(cls.run, "miopy.torch.functional")
+                DROP_INS[made.name] = made
 
     def __init__(self, operator: type[Operator]) -> None:
-        super().__init__(operator, inspect.unwrap(getattr(torch.nn.functional, operator.op)))
+        self.plain = operator.variant_of.of if operator.variant_of else operator
+        """The operator whose `op` names the function."""
+        super().__init__(operator, inspect.unwrap(getattr(torch.nn.functional, self.plain.op)))
         self._is_builtin = inspect.isbuiltin(self.original)
         self._types = [_types_of(self.signature.parameters[n].annotation) for n in self.options]
         if self.autocast_name:
@@ -73,12 +85,14 @@ class DropIn(OpWithFallback):
                 d for d in keys if has_kernel(self.autocast_name, keys[d])
             )
         custom_ops.register(self, self.name)
-        self.ours = self.stand_in(type(self).run, "miopy.torch.functional")
 
     def stand_in(self, run: Callable[..., Any], module: str) -> Callable[..., Tensor]:
         """A function for `module` that is equal to PyTorch's, as a subclass's tables need."""
         made = functions.define(self, run, module)
         return in_place_of(self.original, made, module, type(self).scripted)
+
+    def operand_names(self) -> Names:
+        return function_operands(self.plain)
 
     def call_signature(self) -> inspect.Signature:
         return inspect.signature(type(self).function)
@@ -97,10 +111,6 @@ class DropIn(OpWithFallback):
     def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
         """What PyTorch's function does for these arguments, and the operator does not."""
         return None
-
-    def obstacle_in_option(self, name: str) -> str:
-        """The reason to give for an argument of a type that is not served."""
-        return f"this {name}"
 
     def messages(self, tensors: Tensors, options: Options) -> list[str]:
         """PyTorch's warnings, in its words, since users' filters match on them."""
@@ -122,9 +132,8 @@ class DropIn(OpWithFallback):
             return reason
         for name, value, taken in zip(self.options, values, self._types, strict=True):
             items = value if type(value) is tuple else ()
-            if type(value) not in taken or not all(type(n) in (int, SymInt) for n in items):
-                return self.obstacle_in_option(name)
-            if value != value:
+            is_taken = type(value) in taken and all(type(n) in (int, SymInt) for n in items)
+            if not is_taken or value != value:
                 return f"this {name}"
         named = dict(zip(names, tensors, strict=True))
         return self.unserved(named, dict(zip(self.options, values, strict=True)))
@@ -137,13 +146,13 @@ class DropIn(OpWithFallback):
         """A builtin would give a `__torch_function__` itself, and not the patch in its place."""
         if self._is_builtin and not is_dynamo_compiling() and self.is_counted_elsewhere(tensors):
             args, kwargs = self.arguments(names, tensors, values)
-            patched = getattr(torch.nn.functional, self.name)
+            patched = getattr(torch.nn.functional, self.plain.op)
             return handle_torch_function(patched, tensors, *args, **kwargs)
         return super().call_original(names, tensors, values)
 
     def is_counted_elsewhere(self, tensors: Tensors) -> bool:
         """Under a patch a `__torch_function__` calls us once more, and that call is counted."""
-        current = getattr(torch.nn.functional, self.name)
+        current = getattr(torch.nn.functional, self.plain.op)
         return has_torch_function(tensors) and isinstance(current, FunctionProxy)
 
     def warnings(self, tensors: Tensors, values: Values, declared: str | None) -> list[Warn]:

@@ -16,7 +16,7 @@ from miopy.torch import kinds, modes, reporting
 from miopy.torch.op import BackwardRequest, Names, Op, Options, Tensors, Values
 
 EXPORT, REFUSED = "an export", "what miopy refuses"
-_TARGETS = (*kinds.FLOATS, torch.int8, torch.uint8, torch.int32, torch.int64)
+_NUMBERS = (*kinds.FLOATS, torch.int8, torch.uint8, torch.int32, torch.int64)
 
 
 @constant_in_graphs
@@ -48,11 +48,13 @@ def obstacle_in_kind(tensors: Sequence[Any]) -> str | None:
     return kinds.obstacle(tensors)
 
 
-def obstacle_in_operands(names: Names, tensors: Tensors, differentiable: Names) -> str | None:
+def obstacle_in_operands(
+    names: Names, tensors: Tensors, differentiable: Names, integers: Names = ("target",)
+) -> str | None:
     if reason := obstacle_in_place(tensors):
         return reason
     for name, tensor in zip(names, tensors, strict=True):
-        if tensor.dtype not in (_TARGETS if name == "target" else kinds.FLOATS):
+        if tensor.dtype not in (_NUMBERS if name in integers else kinds.FLOATS):
             return f"{name} of {tensor.dtype}"
         if tensor.dim() > MAX_RANK:
             return f"more than {MAX_RANK} dims"
@@ -125,7 +127,7 @@ class OpWithFallback(Op):
         return obstacle_in_kind(tensors)
 
     def obstacle(self, names: Names, tensors: Tensors, values: Values) -> str | None:
-        return obstacle_in_operands(names, tensors, self.differentiable)
+        return obstacle_in_operands(names, tensors, self.differentiable, self.integer_operands)
 
     def rejected(self, error: ValidationError) -> str:
         return f"{REFUSED} ({error.errors()[0]['msg']})"

@@ -26,7 +26,7 @@ def define(op: Op, run: Function, module: str) -> Function:
     parameters = op.signature.parameters
     bare = [inspect.Parameter(name, each.kind) for name, each in parameters.items()]
     fields = op.operator.model_fields
-    required = [*takewhile(lambda name: fields[name].is_required(), op.operands)]
+    required = [*takewhile(lambda n: n in fields and fields[n].is_required(), op.operands)]
     lines = small_calls.source(op) if op.least_elements else []
     lines += [f"_names, _tensors = {tuple(required)}, ({''.join(f'{n}, ' for n in required)})"]
     lines += [

@@ -16,6 +16,7 @@ __all__ = [
     "rms_norm",
     "rms_norm_rope",
     "rope",
+    "sigmoid_focal_loss",
     "swiglu",
 ]
 
@@ -28,6 +29,7 @@ _swiglu = FusedOp(miopy.SwiGLU).ours
 _geglu = FusedOp(miopy.GeGLU).ours
 _rope = FusedOp(miopy.RoPE).ours
 _rms_norm_rope = FusedOp(miopy.RMSNormRoPE).ours
+_sigmoid_focal_loss = FusedOp(miopy.SigmoidFocalLoss).ours
 
 
 def rms_norm(
@@ -126,3 +128,10 @@ def rms_norm_rope(
     if x.shape[-1] > MAX_HEAD:
         return rope(rms_norm(x, weight, eps, offset=offset), cos, sin, interleaved=interleaved)
     return _rms_norm_rope(x, cos, sin, weight, eps, offset, interleaved)  # type: ignore[no-any-return]
+
+
+def sigmoid_focal_loss(
+    inputs: Tensor, targets: Tensor, alpha: float = 0.25, gamma: float = 2, reduction: str = "none"
+) -> Tensor:
+    """torchvision's function of this name."""
+    return _sigmoid_focal_loss(inputs, targets, alpha, gamma, reduction)  # type: ignore[no-any-return]

@@ -65,9 +65,12 @@ class Op:
     def __init__(self, operator: type[Operator]) -> None:
         self.operator = operator
         self.name = operator.op
-        self.operands = operand_names(operator)
+        self.operands = self.operand_names()
         self.outputs = output_names(operator)
         self.differentiable = operator.differentiable
+        self.integer_operands = operator.integer_operands
+        self.variants: list[tuple[Op, str, bool]] = []
+        """Each with the fields of its `Variant`. They have this one's signature."""
         self.updates = operator.updated_operands is not Operator.updated_operands
         self._saves = issubclass(operator, Loss)
         self.autocast_devices: Names = ("cpu", "cuda") if self._saves else ()
@@ -83,6 +86,9 @@ class Op:
         self.backward_operator: Any = None
         self.sources = ""
         """These three come with its registration in `torch.ops.miopy`."""
+
+    def operand_names(self) -> Names:
+        return operand_names(self.operator)
 
     def call_signature(self) -> inspect.Signature:
         """The operands by position, and the parameters by keyword."""
@@ -101,6 +107,15 @@ class Op:
         """The positional and the keyword arguments, as a caller would pass them."""
         keywords = dict(zip((*names, *self.options), (*tensors, *values), strict=True))
         return [keywords.pop(name, None) for name in self._by_position], keywords
+
+    def meant_by(self, names: Names, tensors: Tensors) -> "Op":
+        """The variant that takes this call, or else itself."""
+        for variant, operand, floats_only in self.variants:
+            if operand in names and (
+                not floats_only or tensors[names.index(operand)].dtype in kinds.FLOATS
+            ):
+                return variant
+        return self
 
     def is_widened(self, first: Tensor) -> bool:
         """Whether autocast gives a call on this tensor a float32 result."""
@@ -136,7 +151,7 @@ class Op:
     def problem(self, fields: dict[str, Any], options: Options, widens: bool) -> Operator:
         for name, value in options.items():
             fields[name] = pydantic_core.from_json(value) if type(value) is bytes else value
-        if widens and fields["output_dtype"] is None:
+        if widens and fields.get("output_dtype") is None:
             fields["output_dtype"] = "float32"
         return self.operator.model_validate(fields)
 

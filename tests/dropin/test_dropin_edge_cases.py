@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 import torch
-from edge_cases import EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
+from edge_cases import BAD_INDICES, EDGE_CASES, LAYER_EDGE_CASES
 from torch_calls import OURS
 
 import miopy
@@ -45,16 +45,8 @@ def check(case, device):
             case.check_grad(index, arg.grad.float().cpu().numpy())
 
 
-@each(lambda case: not case.error and case.name not in FALLING_BACK)
+@each(lambda case: not case.error)
 def test_is_answered_by_miopy(case, device):
-    check(case, device)
-
-
-@each(lambda case: case.name in FALLING_BACK)
-def test_falls_back(case, device, monkeypatch):
-    with pytest.raises(miopy.MiopyError, match="MIOPY_STRICT"):
-        call(case, device)
-    monkeypatch.delenv("MIOPY_STRICT")
     check(case, device)
 
 
@@ -68,4 +60,4 @@ def test_is_refused_with_pytorchs_type_of_error(case, device):
     with pytest.raises(theirs.type if device == "cpu" else Exception) as ours:
         call(case, device)
     assert "MIOPY_STRICT" not in str(ours.value)
-    assert isinstance(ours.value, miopy.TargetOutOfRange) == (case.name == "nll_target_equals_c")
+    assert isinstance(ours.value, miopy.TargetOutOfRange) == (case.name in BAD_INDICES)

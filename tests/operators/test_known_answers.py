@@ -2,15 +2,17 @@
 
 import numpy as np
 import pytest
-from edge_cases import EDGE_CASES, FALLING_BACK, LAYER_EDGE_CASES
+from edge_cases import BAD_INDICES, EDGE_CASES, LAYER_EDGE_CASES
 from pydantic import ValidationError
 
 import miopy
+from miopy import functional
 from miopy.problems import BUILT_IN
+from miopy.problems.losses import triplet_margin
 from miopy.problems.norms import centred_norm, channel_norm
 from miopy.tuning import samples
 
-CASES = [case for case in EDGE_CASES + LAYER_EDGE_CASES if case.name not in FALLING_BACK]
+CASES = EDGE_CASES + LAYER_EDGE_CASES
 ANSWERED = [pytest.param(case, id=case.name) for case in CASES if not case.error]
 REFUSED = [pytest.param(case, id=case.name) for case in CASES if case.error]
 
@@ -23,10 +25,10 @@ def positional(case):
 
 
 def described(case, **more):
-    operator = BUILT_IN[case.op]
     fields = dict(zip(positional(case), case.args, strict=False)) | case.kwargs | more
     arrays = {name: value for name, value in fields.items() if isinstance(value, np.ndarray)}
-    return operator(**fields), arrays
+    layouts = {name: miopy.TensorDescriptor.model_validate(a).layout for name, a in arrays.items()}
+    return functional._meant(BUILT_IN[case.op], layouts)(**fields), arrays
 
 
 def gradients(case):
@@ -56,11 +58,12 @@ def test_every_solver_gives_the_answer(case, save, handle):
 
 @pytest.mark.parametrize("case", ANSWERED)
 def test_the_reference_gives_the_answer(case, monkeypatch):
-    for family in (centred_norm, channel_norm):  # the answers took `eps` in float64
+    for family in (centred_norm, channel_norm, triplet_margin):  # the answers took `eps` in float64
         monkeypatch.setattr(family, "as_float32", float)
     problem, arrays = described(case)
     output = samples.expected(problem, arrays)["output"].value
-    cancelled = 1e-40 if case.op == "gelu" else 0  # PyTorch's 1 + tanh is 0 there, even in float64
+    # Far out, PyTorch's formulas for these cancel to 0 even in float64.
+    cancelled = 1e-40 if case.op in ("gelu", "binary_cross_entropy_with_logits") else 0
     np.testing.assert_allclose(output, case.output, rtol=1e-12, atol=cancelled, strict=True)
 
     wanted = gradients(case)
@@ -76,7 +79,7 @@ def test_the_reference_gives_the_answer(case, monkeypatch):
 
 @pytest.mark.parametrize("case", REFUSED)
 def test_bad_input_is_refused(case, handle):
-    expected = miopy.TargetOutOfRange if case.name == "nll_target_equals_c" else ValidationError
+    expected = miopy.TargetOutOfRange if case.name in BAD_INDICES else ValidationError
     with pytest.raises(expected):
         problem, arrays = described(case)
         miopy.execute(problem, handle=handle, **arrays)

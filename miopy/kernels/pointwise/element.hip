@@ -3,8 +3,8 @@
 // Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; VALUES, GRADIENTS and PARAMETERS, the
 // counts of the formula's outputs, differentiable operands and scalars; FORMULA, its struct;
 // MEMBERS, which fills that from `scalars`; OPERANDS, its arguments from `x`; SLOPE_SIGNS;
-// HAS_PARTS if an operand may start inside its buffer; and TOTAL, the type of the first values' sum
-// or void.
+// HAS_PARTS if an operand may start inside its buffer; TOTAL, the type of the first values' sum or
+// void; and DIVIDES if that is divided by the sum of the last operand.
 #pragma once
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
@@ -53,7 +53,7 @@ MIOPY_INLINE Values<VALUES> as_values(Values<VALUES> values) { return values; }
 struct Whole {
   float value;
 
-  template <class T>
+  template <class T, class = decltype(+T())>
   MIOPY_INLINE operator T() const {
     return T(value);
   }
@@ -76,11 +76,30 @@ struct Takes<T, 0, decltype(void(T{Listed()...})), Listed...> {
 static_assert(!Takes<FORMULA, PARAMETERS + 1>::value,
               "the struct has more members than the problem has parameters, so one would be 0");
 
+// Of some elements: their first results, and with DIVIDES their weights.
+struct ElementSums {
+  float of[1 + DIVIDES];
+
+  MIOPY_INLINE void add(const ElementSums& other, bool counts = true) {
+    MIOPY_UNROLL
+    for (int k = 0; k <= DIVIDES; ++k) of[k] += counts ? other.of[k] : 0;
+  }
+};
+
+struct WeightedMean {
+  float per_weight, mean;
+};
+
 struct Elements {
   void* operands[slots];
   TOTAL* total;
   float* partials;
   u32* counter;
+#if DIVIDES
+  WeightedMean* saved;
+#else
+  static constexpr WeightedMean* saved = nullptr;
+#endif
   float scalars[1 + PARAMETERS];  // the mean's 1 / count or else 1, then the formula's own
 #if HAS_PARTS
   i64 starts[slots];
@@ -107,7 +126,8 @@ struct Elements {
     const FORMULA formula{MEMBERS};
     // A flat piece of the formula passes no gradient, even an infinite one.
     const auto chain = [&](float slope, int output) {
-      return slope == 0 ? 0 : slope * (x[Inputs::size - VALUES + output] * scalars[0]);
+      const float factor = DIVIDES ? scalars[0] * saved->per_weight : scalars[0];
+      return slope == 0 ? 0 : slope * (x[Inputs::size - VALUES + output] * factor);
     };
 
     if constexpr (Task::TASK == Task::forward) {
@@ -116,7 +136,8 @@ struct Elements {
       for (int k = 0; k < VALUES; ++k) y[k] = values.of[k];
       y[VALUES] = formula.derivatives(OPERANDS).by[0];
     } else if constexpr (Task::TASK == Task::backward) {
-      const auto derivatives = formula.derivatives(OPERANDS);
+      auto derivatives = formula.derivatives(OPERANDS);
+      if (DIVIDES) derivatives.by[room_for(GRADIENTS) - 1] -= saved->mean;
       static_assert(Task::TASK != Task::backward ||
                         sizeof(derivatives.by) == VALUES * GRADIENTS * sizeof(float),
                     "expected one derivative for each name in `differentiable`, of each output");
@@ -136,10 +157,11 @@ struct Elements {
     }
   }
 
-  // The results of N elements of each input. Returns the sum of the first results.
+  // The results of N elements of each input.
   template <int N>
-  MIOPY_INLINE float compute(const float (&x)[Inputs::size][N], float (&y)[results][N]) const {
-    float sum = 0;
+  MIOPY_INLINE ElementSums compute(const float (&x)[Inputs::size][N],
+                                   float (&y)[results][N]) const {
+    ElementSums sums = {};
     MIOPY_UNROLL
     for (int j = 0; j < N; ++j) {
       float operands[Inputs::size], computed[results] = {};
@@ -148,18 +170,20 @@ struct Elements {
       compute(operands, computed);
       MIOPY_UNROLL
       for (int k = 0; k < results; ++k) y[k][j] = computed[k];
-      sum += computed[0];
+      sums.of[0] += computed[0];
+      if (DIVIDES) sums.of[DIVIDES] += operands[Inputs::size - 1];
     }
-    return sum;
+    return sums;
   }
 
-  // The end of a kernel, for the whole grid to call with each thread's sum of values.
+  // The end of a kernel, for the whole grid to call with each thread's sums.
   template <int THREADS, class Total = TOTAL>
-  MIOPY_INLINE void conclude(float sum) const {
+  MIOPY_INLINE void conclude(ElementSums sums) const {
     if constexpr (!is_same<Total, void>) {
-      float sums[] = {sum};
-      if (grid_sum<THREADS>(sums, partials, counter))
-        *static_cast<Total*>(total) = from_float<Total>(sums[0] * scalars[0]);
+      if (!grid_sum<THREADS>(sums.of, partials, counter)) return;
+      const float sum = DIVIDES ? sums.of[0] / sums.of[DIVIDES] : sums.of[0];
+      *static_cast<Total*>(total) = from_float<Total>(sum * scalars[0]);
+      if (DIVIDES) *saved = {1 / sums.of[DIVIDES], sum};
     }
   }
 };

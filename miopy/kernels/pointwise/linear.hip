@@ -22,12 +22,12 @@ MIOPY_INLINE int head_length(const Elements& elements) {
   return head;
 }
 
-MIOPY_INLINE float edge_element(const Elements& elements, i64 at) {
+MIOPY_INLINE ElementSums edge_element(const Elements& elements, i64 at) {
   float x[Inputs::size][1], y[results][1];
   Inputs::each([&](auto op) { elements.read(op, op.repeats ? 0 : at, x[op.slot]); });
-  const float value = elements.compute(x, y);
+  const ElementSums sums = elements.compute(x, y);
   Outputs::each([&](auto op) { store(elements.pointer(op) + at, y[op.result]); });
-  return value;
+  return sums;
 }
 
 extern "C" __global__ void __launch_bounds__(BLOCK)
@@ -37,7 +37,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   const int head = has_edges && !MIOPY_ALIGNED ? least<Index>(head_length(elements), count) : 0;
   const Index vectors = (count - head) / VECTOR;
   constexpr Index tile = BLOCK * ITEMS;
-  float sum = 0;
+  ElementSums sums = {};
 
   MIOPY_NO_UNROLL
   for (Index first = blockIdx.x * tile + threadIdx.x; first < vectors; first += gridDim.x * tile) {
@@ -55,13 +55,11 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
         elements.read(op, at[i].of[op.slot] + (op.repeats ? 0 : head), x[i][op.slot]);
       });
     }
-    float y[ITEMS][results][VECTOR], step_sum = 0;
+    float y[ITEMS][results][VECTOR];
+    ElementSums of_step = {};
     MIOPY_UNROLL
-    for (int i = 0; i < ITEMS; ++i) {
-      const float vector_sum = elements.compute(x[i], y[i]);
-      step_sum += exists(i) ? vector_sum : 0;
-    }
-    sum += step_sum;
+    for (int i = 0; i < ITEMS; ++i) of_step.add(elements.compute(x[i], y[i]), exists(i));
+    sums.add(of_step);
     // Those repeats are not stored: in place, they may have read a result.
     MIOPY_UNROLL
     for (int i = 0; i < ITEMS; ++i) {
@@ -77,6 +75,6 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
   const int edge = BLOCK - 1 - threadIdx.x;
   const Index body = vectors * VECTOR;
   if (has_edges && blockIdx.x == gridDim.x - 1 && edge < count - body)
-    sum += edge_element(elements, edge < head ? edge : body + edge);
-  elements.conclude<BLOCK>(sum);
+    sums.add(edge_element(elements, edge < head ? edge : body + edge));
+  elements.conclude<BLOCK>(sums);
 }

@@ -38,7 +38,7 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     pointwise_transposed(const Elements elements, const Tiling tiling) {
   await_stream();
   __shared__ float tile[SIDE][SIDE + 1];  // the odd pitch spreads a column over the banks
-  float sum = 0;
+  ElementSums sums = {};
 
   for (i64 number = blockIdx.x; number < tiling.tiles; number += gridDim.x) {
     const auto corner = tiling.corner(number);
@@ -55,7 +55,8 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
              (op.repeats ? 0 : least(column_of(), extents[crossed] - VECTOR));
     };
 
-    float x[items][Inputs::size][VECTOR], y[items][results][VECTOR], tile_sum = 0;
+    float x[items][Inputs::size][VECTOR], y[items][results][VECTOR];
+    ElementSums of_tile = {};
     MIOPY_UNROLL
     for (int i = 0; i < items; ++i)
       Inputs::each([&](auto op) { elements.read(op, offset(op, i), x[i][op.slot]); });
@@ -64,15 +65,14 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     });
     MIOPY_UNROLL
     for (int i = 0; i < items; ++i) {
-      const float vector_sum = elements.compute(x[i], y[i]);
-      tile_sum += inside(false, i) ? vector_sum : 0;
+      of_tile.add(elements.compute(x[i], y[i]), inside(false, i));
       // Otherwise each element's comparisons are kept until the last output is stored.
       Outputs::each([&](auto op) {
         MIOPY_UNROLL
         for (float& result : y[i][op.result]) result = Outputs::size > 1 ? afresh(result) : result;
       });
     }
-    sum += tile_sum;
+    sums.add(of_tile);
     Outputs::each([&](auto op) {
       using Op = decltype(op);
       constexpr bool crossed = Op::access == Access::crossed;
@@ -84,5 +84,5 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
       }
     });
   }
-  elements.conclude<BLOCK>(sum);
+  elements.conclude<BLOCK>(sums);
 }

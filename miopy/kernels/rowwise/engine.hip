@@ -70,10 +70,16 @@ struct Pass {
     rebase(statistics[r], max);
   }
 
-  MIOPY_INLINE void add_sums(int r, const Statistics& other) {
-    lost[r] += rounding_of_sum(statistics[r].sum[0], other.sum[0]);
+  MIOPY_INLINE void add_sums(int r, Statistics other) {
+    if (!Op::peaks) lost[r] += rounding_of_sum(statistics[r].sum[0], other.sum[0]);
     MIOPY_UNROLL
-    for (int k = 0; k < SUMS; ++k) statistics[r].sum[k] += other.sum[k];
+    for (int k = 0; k < Op::peaks; ++k) {
+      const float peak = fmaxf(statistics[r].sum[k], other.sum[k]);
+      op.raise(statistics[r], k, peak);
+      op.raise(other, k, peak);
+    }
+    MIOPY_UNROLL
+    for (int k = Op::peaks; k < SUMS; ++k) statistics[r].sum[k] += other.sum[k];
     if (Op::centres) statistics[r].count += other.count;
   }
 
@@ -118,7 +124,7 @@ struct Pass {
   // Reduces the loaded chunk into this thread's statistics. A resident row takes its true max
   // first, so that each exponential is taken once and serves the result too.
   MIOPY_INLINE void reduce_chunk() {
-    constexpr int ways = SUMS > 2 || n > 4 ? 1 : n == 4 ? 2 : 4;
+    constexpr int ways = SUMS > 2 || Op::peaks || n > 4 ? 1 : n == 4 ? 2 : 4;
     Statistics chunk[ways][n];
     if (Op::shifts) {
       float max[n];
@@ -170,7 +176,15 @@ struct Pass {
     }
     if (Op::centres && phase != Phase::resident) centre_members();
     MIOPY_UNROLL
-    for (int k = 0; k < SUMS; ++k) {
+    for (int k = 0; k < Op::peaks; ++k) {
+      MIOPY_UNROLL
+      for (int r = 0; r < n; ++r) x[r] = statistics[r].sum[k];
+      tile.combine(x, Max());
+      MIOPY_UNROLL
+      for (int r = 0; r < n; ++r) op.raise(statistics[r], k, x[r]);
+    }
+    MIOPY_UNROLL
+    for (int k = Op::peaks; k < SUMS; ++k) {
       MIOPY_UNROLL
       for (int r = 0; r < n; ++r) x[r] = statistics[r].sum[k];
       tile.combine(x, Sum());

@@ -21,6 +21,11 @@
 //     float input(const Element&) const;             // whose mean that is
 //     void recentre(Statistics&, float step) const;  // for a centre that is `step` lower
 //
+// One with `peaks` keeps maxima, none below 0, as its first sums. The others may be relative to
+// them:
+//
+//     void raise(Statistics&, int which, float peak) const;  // sets one, to no less than it was
+//
 // `add` is also called on padding, whose index is outside the row and whose inputs add nothing:
 // they are -inf if the operator shifts, else 0. Exactly one thread `leads` each row.
 //
@@ -46,6 +51,10 @@ constexpr int number_slot = tensor_slots, first_row_slot = number_slot + 1;
 constexpr int slots = first_row_slot + ROWS;
 using Position = Offsets<i64, slots>;
 
+#ifndef KEPT_SUMS
+#define KEPT_SUMS SUMS  // or more, if they come from an earlier launch
+#endif
+
 using Totals = float[room_for(TOTALS)];
 
 struct Element {
@@ -59,7 +68,7 @@ struct Element {
 struct Statistics {
   // Never -inf, so that subtracting it from a masked element gives -inf and not NaN.
   float max = -largest_float;
-  float sum[room_for(SUMS)] = {};
+  float sum[room_for(KEPT_SUMS)] = {};
   float centre = 0, count = 0;
 };
 
@@ -72,6 +81,7 @@ struct Defaults {
   template <class Row>
   MIOPY_INLINE void add(Statistics&, const Row&, const Element&) const {}
   MIOPY_INLINE void rebase(Statistics&, float) const {}
+  MIOPY_INLINE void raise(Statistics&, int, float) const {}
   template <class Row>
   MIOPY_INLINE Values<1> result(const Row&, const Element&) const {
     return {};
@@ -80,4 +90,5 @@ struct Defaults {
   MIOPY_INLINE void conclude(const Totals&) const {}
   MIOPY_INLINE void prefetch(const Position&) const {}
   static constexpr bool shifts = false, centres = false, blends = false;
+  static constexpr int peaks = 0;
 };

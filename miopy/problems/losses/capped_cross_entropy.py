@@ -9,7 +9,7 @@ from pydantic import Field
 from miopy.accuracy import Answer, total
 from miopy.dtypes import Array, as_float32
 from miopy.problems.activations.softmax_operator import shifted
-from miopy.problems.losses.class_loss import Labels
+from miopy.problems.losses.class_scores import Labels
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.sample_case import BACKWARD, BFP16, FP16, FP32, SampleCase, shaped
 

@@ -5,16 +5,17 @@ from pydantic import Field
 
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
-from miopy.problems.losses.loss import FORMULAS
-from miopy.problems.losses.pointwise_loss import SignLoss, rectified
+from miopy.problems.losses.loss import FORMULAS, rectified
+from miopy.problems.losses.pointwise_loss import PointwiseLoss
 from miopy.problems.tensor import TensorDescriptor
 
 
-class HingeEmbeddingLoss(SignLoss):
+class HingeEmbeddingLoss(PointwiseLoss):
     """The input where the target is 1, and max(0, margin - input) where it is -1."""
 
     op = "hinge_embedding_loss"
     formula = FORMULAS / "hinge_embedding.hip"
+    target_values = "signs"
     differentiable = ("input",)
     slope_signs = (1,)
     call_signature = "input, target, margin, *, reduction"

@@ -14,7 +14,7 @@ class HuberLoss(RegressionLoss):
 
     op = "huber_loss"
     formula = FORMULAS / "huber.hip"
-    call_signature = "input, target, reduction, delta"
+    call_signature = "input, target, reduction, delta, weight"
 
     delta: float = Field(1.0, gt=0, description="Where the loss turns linear.")
 

@@ -5,16 +5,17 @@ from pydantic import Field
 
 from miopy.accuracy import TERM_TOLERANCE, Answer
 from miopy.dtypes import Array
-from miopy.problems.losses.loss import FORMULAS
-from miopy.problems.losses.pointwise_loss import SignLoss, rectified
+from miopy.problems.losses.loss import FORMULAS, rectified
+from miopy.problems.losses.pointwise_loss import PointwiseLoss
 from miopy.problems.tensor import TensorDescriptor
 
 
-class MarginRankingLoss(SignLoss):
+class MarginRankingLoss(PointwiseLoss):
     """max(0, margin - target * (input1 - input2))."""
 
     op = "margin_ranking_loss"
     formula = FORMULAS / "margin_ranking.hip"
+    target_values = "signs"
     differentiable = ("input1", "input2", "target")
     call_signature = "input1, input2, target, margin, *, reduction"
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
-from miopy.problems.losses.class_loss import ClassLoss, Labels
+from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.losses.class_scores import Labels
 from miopy.problems.losses.loss import FORMULAS
 from miopy.problems.problem import Operands, Problem
 from miopy.problems.rowwise import RowFormula

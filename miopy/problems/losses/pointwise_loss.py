@@ -2,9 +2,9 @@
 
 import math
 from collections.abc import Iterable
-from typing import ClassVar
+from typing import ClassVar, Literal
 
-import numpy as np
+from pydantic import Field
 
 from miopy import symbolic
 from miopy.accuracy import Answer
@@ -30,6 +30,11 @@ BROADCAST = (
     "Using a target size ({}) that is different to the input size ({}). This will "
     "likely lead to incorrect results due to broadcasting. Please ensure they have the same size."
 )
+NOT_A_DIVERGENCE = (
+    "reduction: 'mean' divides the total loss by both the batch size and the support size."
+    "'batchmean' divides only by the batch size, and aligns with the KL div math definition."
+    "'mean' will be changed to behave the same as 'batchmean' in the next major release."
+)
 
 
 class PointwiseLoss(PointwiseOperator, Loss):
@@ -47,9 +52,12 @@ class PointwiseLoss(PointwiseOperator, Loss):
         return self.reduction != "none"
 
     @property
+    def _mean_of(self) -> int:
+        return math.prod(self.shape) if self.reduction == "mean" else 1
+
+    @property
     def output_factor(self) -> float:
-        count = math.prod(self.shape)
-        return 1.0 if self.reduction != "mean" else 1 / count if count else math.inf
+        return 1 / self._mean_of if self._mean_of else math.inf
 
     def default_saved(self) -> TensorDescriptor | None:
         return dense(self.shape, "int8", self.order) if self.save and self.slope_signs else None
@@ -108,19 +116,27 @@ class RegressionLoss(PointwiseLoss):
         return symbolic.call(BROADCAST.format, *shapes) if shapes[0] != shapes[1] else None
 
 
-class SignLoss(PointwiseLoss):
-    """A loss whose target is meant to hold 1 or -1."""
+class Divergence(PointwiseLoss):
+    """A loss between two distributions, a pair for each index of the input's dim 0."""
 
-    def sample(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
-        if name == "target":
-            return rng.integers(2, size=shape, dtype=np.int8) * 2 - 1
-        return super().sample(name, shape, rng)
+    differentiable: ClassVar[tuple[str, ...]] = ("input", "target")
+    target_values = "probabilities"
+
+    input: TensorDescriptor
+    target: TensorDescriptor
+    reduction: Literal["none", "sum", "mean", "batchmean"] = Field(  # type: ignore[assignment]
+        "mean", description='How the losses are combined: "batchmean" is the mean of the pairs.'
+    )
+
+    @property
+    def _mean_of(self) -> int:
+        is_by_pair = self.reduction == "batchmean"
+        return math.prod(self.input.shape[:1]) if is_by_pair else super()._mean_of
+
+    def caller_warning(self) -> str | None:
+        return NOT_A_DIVERGENCE if self.reduction == "mean" else None
 
 
 def opposed(slope: Array) -> tuple[Answer, Answer]:
     """The derivatives of a function of `input - target`."""
     return Answer(slope), Answer(-slope)
-
-
-def rectified(x: Array) -> Array:
-    return np.where(x < 0, 0.0, x)

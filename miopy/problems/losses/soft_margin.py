@@ -4,16 +4,17 @@ import numpy as np
 
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
-from miopy.problems.losses.loss import FORMULAS
-from miopy.problems.losses.pointwise_loss import SignLoss, rectified
+from miopy.problems.losses.loss import FORMULAS, rectified
+from miopy.problems.losses.pointwise_loss import PointwiseLoss
 from miopy.problems.tensor import TensorDescriptor, expect_shape
 
 
-class SoftMarginLoss(SignLoss):
+class SoftMarginLoss(PointwiseLoss):
     """log(1 + exp(-target * input))."""
 
     op = "soft_margin_loss"
     formula = FORMULAS / "soft_margin.hip"
+    target_values = "signs"
     differentiable = ("input",)
 
     input: TensorDescriptor

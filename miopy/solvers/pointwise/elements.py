@@ -165,14 +165,16 @@ class Elements:
                 "MEMBERS": ", ".join(members),
                 "SLOPE_SIGNS": ", ".join(map(str, operator.slope_signs)),
                 "HAS_PARTS": has_parts,
+                "DIVIDES": operator.divides_by_weights,
                 "TOTAL": element_type(operator.result.dtype) if self.reduces else "void",
             },
-            includes=[operator.formula],
+            includes=operator.formula_files,
         )
         scratch = (
             [Scratch.WORKSPACE, Scratch.COUNTER] if self.reduces and grid != 1 else [None, None]
         )
         buffers = [*(o.buffer for o in self.operands), "output" if self.reduces else None, *scratch]
+        buffers += [SAVED] * operator.divides_by_weights
         scalars = [operator.output_factor, *(value * 1.0 for value in parameters)]
         scalars += [0.0] * (len(scalars) % 2)  # the padding of a struct that holds pointers
         members_of_elements = [*scalars, *starts * has_parts]
@@ -183,19 +185,22 @@ class Elements:
     def plan(self, launch: Launch) -> Plan:
         if not self.reduces:
             return Plan([launch] if launch.grid else [])
-        return Plan([launch], 4 * cast(int, launch.grid) if launch.grid != 1 else 0)
+        partials = (1 + self.operator.divides_by_weights) * cast(int, launch.grid)
+        return Plan([launch], 4 * partials if launch.grid != 1 else 0)
 
 
 @once_for_each_problem
 def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
     """The work that maps elements to elements, and that of each gradient that is summed back."""
     operator = cast(PointwiseOperator, problem.operator)
+    read, written = problem.inputs, problem.outputs
+    if operator.divides_by_weights:  # it saves sums, and nothing for each element
+        read, written = ({n: t for n, t in of.items() if n != SAVED} for of in (read, written))
     inputs = [
         Operand(name, part.layout, start=part.start)
-        for name, tensor in problem.inputs.items()
+        for name, tensor in read.items()
         for part in operator.parts(name, tensor.layout).values()
     ]
-    written = problem.outputs
     if not isinstance(problem, Backward):
         results = [*output_names(type(operator)), SAVED]
         outputs = [
@@ -205,7 +210,7 @@ def split_work(problem: Problem) -> tuple[Elements | None, list[Elements]]:
         ]
         return Elements(problem, "forward", operator.shape, inputs, outputs), []
 
-    task = "from_slope" if SAVED in problem.inputs else "backward"
+    task = "from_slope" if SAVED in read else "backward"
     direct, summed = [], []
     for name in problem.wanted:
         for of, (layout, start) in operator.parts(name, written[f"grad_{name}"].layout).items():

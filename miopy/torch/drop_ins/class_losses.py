@@ -1,15 +1,12 @@
-"""`nll_loss` and `cross_entropy`."""
+"""The losses on a score for each class."""
 
 from collections.abc import Mapping
-from typing import Any
 
 import torch
 from torch import Tensor
 
 import miopy
-from miopy.problems import TensorDescriptor
-from miopy.problems.tensor import dense
-from miopy.torch.drop_ins.reductions import LossDropIn
+from miopy.torch.drop_ins.loss_drop_in import LossDropIn
 from miopy.torch.kinds import FLOATS
 from miopy.torch.op import Options, Tensors, Values
 
@@ -21,11 +18,10 @@ class ClassLossDropIn(LossDropIn):
             return (input, target.squeeze(0), *tensors[2:])
         return tensors
 
-    def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
-        return dense(problem.result.shape, "float32" if widens else problem.input.dtype)
-
     def for_pytorch(self, tensors: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         taken, dtype = dict(tensors), tensors["input"].dtype
+        if taken["target"].is_floating_point():
+            return taken
         if taken["target"].dtype in (torch.int8, torch.uint8, torch.int32):
             taken["target"] = taken["target"].long()
         is_cast = torch.is_autocast_enabled(taken["input"].device.type)
@@ -36,36 +32,34 @@ class ClassLossDropIn(LossDropIn):
 
 class NLLDropIn(ClassLossDropIn):
     operator, modules = miopy.NLLLoss, (torch.nn.NLLLoss,)
+    takes = "input, target, weight, size_average, ignore_index, reduce, reduction"
     anchors = True
-
-    @staticmethod
-    def function(
-        input: Tensor,
-        target: Tensor,
-        weight: Tensor | None = None,
-        size_average: bool | None = None,
-        ignore_index: int = -100,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-    ) -> None: ...
 
 
 class CrossEntropyDropIn(ClassLossDropIn):
     operator, modules = miopy.CrossEntropyLoss, (torch.nn.CrossEntropyLoss,)
-
-    @staticmethod
-    def function(
-        input: Tensor,
-        target: Tensor,
-        weight: Tensor | None = None,
-        size_average: bool | None = None,
-        ignore_index: int = -100,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-        label_smoothing: float = 0.0,
-    ) -> None: ...
+    takes = f"{NLLDropIn.takes}, label_smoothing"
 
     def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
-        if tensors["target"].dtype in FLOATS and tensors["target"].dim() == tensors["input"].dim():
-            return "probability targets"
         return "this label_smoothing" if options["label_smoothing"] < 0 else None
+
+
+class ProbabilityCrossEntropyDropIn(CrossEntropyDropIn):
+    operator = miopy.ProbabilityCrossEntropyLoss  # type: ignore[assignment]
+    typed_by = ("input", "target", "weight")
+
+    def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
+        ignores = options["ignore_index"] >= 0
+        return "this ignore_index" if ignores else super().unserved(tensors, options)
+
+
+class MultiMarginDropIn(ClassLossDropIn):
+    operator, modules = miopy.MultiMarginLoss, (torch.nn.MultiMarginLoss,)
+    takes = "input, target, p, margin, weight, size_average, reduce, reduction"
+
+    def adapted(self, tensors: Tensors, values: Values) -> Tensors:
+        input, target, *weight = tensors
+        is_one_row = input.dim() < 2 or (input.dim() == 2 and input.shape[0] == 1)
+        if input.dim() != target.dim() + 1 and is_one_row and target.shape in ((), (1,)):
+            return input.reshape(*target.shape, input.numel()), target, *weight
+        return tensors

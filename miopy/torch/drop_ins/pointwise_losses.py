@@ -9,12 +9,11 @@ from torch.compiler import is_dynamo_compiling
 from torch.overrides import has_torch_function
 
 import miopy
-from miopy import dtypes
 from miopy.layout import Layout, dense_strides
 from miopy.problems import TensorDescriptor
-from miopy.problems.losses.pointwise_loss import BROADCAST
+from miopy.problems.losses.pointwise_loss import BROADCAST, NOT_A_DIVERGENCE
 from miopy.problems.tensor import dense
-from miopy.torch.drop_ins.reductions import LossDropIn
+from miopy.torch.drop_ins.loss_drop_in import LossDropIn, as_numbers
 from miopy.torch.op import BackwardRequest, Names, Op, Options, Tensors, Values
 
 
@@ -43,32 +42,25 @@ def dim_order(shape: tuple[int, ...], layouts: Sequence[Layout]) -> list[int]:
 
 
 class PointwiseDropIn(LossDropIn):
-    typed_by: ClassVar[Names] = ("input",)
-    """The operands whose dtypes PyTorch's result takes after."""
     laid_out_by: ClassVar[Names] = ("input",)
-    """And those whose layouts it does."""
+    """The operands whose layouts PyTorch's result takes after."""
 
     def adapted(self, tensors: Tensors, values: Values) -> Tensors:
-        target = tensors[-1]
-        if target.dtype == torch.bool:
-            return (*tensors[:-1], target.view(torch.uint8))
-        return (*tensors[:-1], target.int()) if target.dtype == torch.int16 else tensors
+        return tuple(map(as_numbers, tensors))
 
     def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
-        operands = problem.arguments
-        floats = {operands[name].dtype for name in self.typed_by}.intersection(dtypes.FLOATS)
-        dtype: Any = floats.pop() if len(floats) == 1 and not widens else "float32"
+        contiguous = super().output(problem, options, widens)
         if problem.sums_elements:
-            return dense((), dtype)
-        first, *others = (operands[name].layout for name in self.laid_out_by)
+            return contiguous
+        first, *others = (problem.arguments[name].layout for name in self.laid_out_by)
         if self.laid_out_by[0] == "target":  # PyTorch starts from a dense function of it
             first = first._replace(
                 strides=dense_strides(first.shape, dim_order(first.shape, [first]))
             )
-        return dense(problem.shape, dtype, dim_order(problem.shape, [first, *others]))
+        return dense(problem.shape, contiguous.dtype, dim_order(problem.shape, [first, *others]))
 
     def gradients(self, request: BackwardRequest, tensors: dict[str, Tensor]) -> Sequence[Tensor]:
-        if (slopes := tensors.get("saved")) is None:
+        if "input" in tensors or (slopes := tensors.get("saved")) is None:
             return super().gradients(request, tensors)
         (options, _, _), _, wanted = request
         is_mean = self.parameters(dict(options))["reduction"] == "mean"
@@ -78,30 +70,37 @@ class PointwiseDropIn(LossDropIn):
 
 
 class RegressionDropIn(PointwiseDropIn):
+    takes = "input, target, size_average, reduce, reduction, weight"
     typed_by: ClassVar[Names] = ("input", "target")
     laid_out_by: ClassVar[Names] = typed_by
 
-    @staticmethod
-    def function(
-        input: Tensor,
-        target: Tensor,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-        weight: Tensor | None = None,
-    ) -> None: ...
-
-    def obstacle_in_option(self, name: str) -> str:
-        return "element weights" if name == "weight" else super().obstacle_in_option(name)
-
     def messages(self, tensors: Tensors, options: Options) -> list[str]:
-        input, target = (tensor.shape for tensor in tensors)
+        input, target = (tensor.shape for tensor in tensors[:2])
         broadcast = [BROADCAST.format(target, input)] if input != target else []
         return broadcast + super().messages(tensors, options)
 
     def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
-        input, target = torch.broadcast_tensors(*operands.values())  # type: ignore[no-untyped-call]
-        return super().quiet_original({"input": input, "target": target}, options)
+        spread = dict(zip(operands, torch.broadcast_tensors(*operands.values()), strict=True))  # type: ignore[no-untyped-call]
+        return super().quiet_original(spread, options)
+
+
+class WeightedDropIn(RegressionDropIn):
+    """PyTorch computes these in several steps, each of which autocast treats on its own."""
+
+    typed_by: ClassVar[Names] = ("input", "target", "weight")
+
+    def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
+        return "this reduction" if options["reduction"] == "elementwise_mean" else None
+
+
+class WeightedMeanDropIn(WeightedDropIn):
+    autocast_name = "aten::sum"
+
+    def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
+        """Broadcast, a weight would count more than once."""
+        if self.parameters(options)["reduction"] != "mean":
+            return super().quiet_original(operands, options)
+        return super().quiet_original(operands, {"reduction": "sum"}) / operands["weight"].sum()
 
 
 class L1DropIn(RegressionDropIn):
@@ -109,72 +108,54 @@ class L1DropIn(RegressionDropIn):
     anchors = True
 
     def call_original(self, names: Names, tensors: Tensors, values: Values) -> Any:
-        if values[-1] is None or is_dynamo_compiling() or not has_torch_function(tensors):
+        if "weight" not in names or is_dynamo_compiling() or not has_torch_function(tensors):
             return super().call_original(names, tensors, values)
         return Op.announce(self, names, tensors, values)  # the original would leave out `weight`
+
+
+class WeightedL1DropIn(WeightedMeanDropIn, L1DropIn):
+    operator = miopy.WeightedL1Loss  # type: ignore[assignment]
+    anchors = False
+
+    def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
+        return super().output(problem, options, widens and problem.sums_elements)
 
 
 class MSEDropIn(RegressionDropIn):
     operator, modules = miopy.MSELoss, (torch.nn.MSELoss,)
 
 
+class WeightedMSEDropIn(WeightedMeanDropIn, MSEDropIn):
+    operator = miopy.WeightedMSELoss  # type: ignore[assignment]
+
+
 class SmoothL1DropIn(RegressionDropIn):
     operator, modules = miopy.SmoothL1Loss, (torch.nn.SmoothL1Loss,)
-
-    @staticmethod
-    def function(  # type: ignore[override]
-        input: Tensor,
-        target: Tensor,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-        beta: float = 1.0,
-    ) -> None: ...
+    takes = "input, target, size_average, reduce, reduction, beta"
 
 
 class HuberDropIn(RegressionDropIn):
     operator, modules = miopy.HuberLoss, (torch.nn.HuberLoss,)
-    typed_by = laid_out_by = ("input",)
+    takes = "input, target, reduction, delta, weight"
+    typed_by: ClassVar[Names] = ("input",)
+    laid_out_by = typed_by
 
-    @staticmethod
-    def function(  # type: ignore[override]
-        input: Tensor,
-        target: Tensor,
-        reduction: str = "mean",
-        delta: float = 1.0,
-        weight: Tensor | None = None,
-    ) -> None: ...
+
+class WeightedHuberDropIn(WeightedDropIn, HuberDropIn):
+    operator = miopy.WeightedHuberLoss  # type: ignore[assignment]
+    typed_by = ("input", "weight")
 
 
 class MarginRankingDropIn(PointwiseDropIn):
     operator, modules = miopy.MarginRankingLoss, (torch.nn.MarginRankingLoss,)
+    takes = "input1, input2, target, margin, size_average, reduce, reduction"
     typed_by = laid_out_by = ("target", "input1", "input2")
-
-    @staticmethod
-    def function(
-        input1: Tensor,
-        input2: Tensor,
-        target: Tensor,
-        margin: float = 0,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-    ) -> None: ...
 
 
 class HingeEmbeddingDropIn(PointwiseDropIn):
     operator, modules = miopy.HingeEmbeddingLoss, (torch.nn.HingeEmbeddingLoss,)
+    takes = "input, target, margin, size_average, reduce, reduction"
     laid_out_by = ("target", "input")
-
-    @staticmethod
-    def function(
-        input: Tensor,
-        target: Tensor,
-        margin: float = 1.0,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-    ) -> None: ...
 
     def adapted(self, tensors: Tensors, values: Values) -> Tensors:
         input, target = super().adapted(tensors, values)
@@ -183,12 +164,38 @@ class HingeEmbeddingDropIn(PointwiseDropIn):
 
 class SoftMarginDropIn(PointwiseDropIn):
     operator, modules = miopy.SoftMarginLoss, (torch.nn.SoftMarginLoss,)
+    takes = "input, target, size_average, reduce, reduction"
 
-    @staticmethod
-    def function(
-        input: Tensor,
-        target: Tensor,
-        size_average: bool | None = None,
-        reduce: bool | None = None,
-        reduction: str = "mean",
-    ) -> None: ...
+
+class ProbabilitiesDropIn(PointwiseDropIn):
+    def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
+        return None if tensors["target"].is_floating_point() else "integers as probabilities"
+
+
+class BCEWithLogitsDropIn(ProbabilitiesDropIn):
+    operator, modules = miopy.BCEWithLogitsLoss, (torch.nn.BCEWithLogitsLoss,)
+    takes = "input, target, weight, size_average, reduce, reduction, pos_weight"
+    typed_by = laid_out_by = ("target",)
+
+
+class DivergenceDropIn(ProbabilitiesDropIn):
+    typed_by = laid_out_by = ("target", "input")
+
+    def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
+        is_overruled = options["reduction"] == "batchmean" != self.parameters(options)["reduction"]
+        return "two reductions" if is_overruled else super().unserved(tensors, options)
+
+    def messages(self, tensors: Tensors, options: Options) -> list[str]:
+        return super().messages(tensors, options) or [NOT_A_DIVERGENCE] * (
+            options["reduction"] == "mean"
+        )
+
+    def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
+        if (parameters := self.parameters(options))["reduction"] != "mean":
+            return super().quiet_original(operands, options)
+        return super().quiet_original(operands, parameters | {"reduction": "none"}).mean()
+
+
+class KLDivDropIn(DivergenceDropIn):
+    operator, modules = miopy.KLDivLoss, (torch.nn.KLDivLoss,)
+    takes = "input, target, size_average, reduce, reduction, log_target"

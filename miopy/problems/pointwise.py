@@ -52,6 +52,8 @@ class PointwiseOperator(Operator):
     """Set where each derivative is one small integer times these signs: `save` keeps that."""
     absent_values: ClassVar[Mapping[str, float]] = {}
     """What the formula takes for an optional operand that is not given. Others are left out."""
+    compiled_in: ClassVar[Mapping[str, float]] = {}
+    """A value of a parameter that makes the formula so much shorter that it has its own kernels."""
     _engine_fields: ClassVar[tuple[str, ...]] = ("output_dtype",)
     """The parameters that the formula does not take."""
 

@@ -27,7 +27,7 @@ LOAD_OF_16_BYTES = re.compile(r"(global|flat|buffer)_load_(dwordx4|b128)\b")
 STORE = re.compile(r"(global|flat)_store")
 ATOMIC = re.compile(r"(global|flat)_atomic")
 CASES = [*cases.published(), *cases.awkward()]
-STEPS = cases.layers() + cases.widths() + cases.norms()
+STEPS = cases.layers() + cases.widths() + cases.norms() + cases.losses()
 CASES += [cases.Benchmark(step.suite, problem) for step in STEPS for problem in step.timed]
 IN_CI = ("gfx942", "gfx1100")
 

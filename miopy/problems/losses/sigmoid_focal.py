@@ -14,6 +14,7 @@ class SigmoidFocalLoss(BinaryLoss):
 
     op = "sigmoid_focal_loss"
     formula = FORMULAS / "sigmoid_focal.hip"
+    compiled_in = {"gamma": 2.0}  # noqa: RUF012
     call_signature = "input, target, alpha, gamma, reduction"
 
     alpha: float = Field(0.25, description="The positive class's share of the weight, or -1.")

@@ -39,6 +39,14 @@ _MAX_WHOLE = 2**24
 """Integer parameters travel as floats."""
 
 
+def _member(value: float, at: int, compiled_in: float | None) -> str:
+    """What fills a member of the formula's struct. A switch is a constant there."""
+    if isinstance(value, bool):
+        return f"Whole{{{value:d}}}"
+    source = f"float({compiled_in})" if value == compiled_in else f"scalars[{at}]"
+    return source if isinstance(value, float) else f"Whole{{{source}}}"
+
+
 class PointwiseSolver(Solver):
     """A way to walk the elements of any operator that has a formula."""
 
@@ -139,8 +147,8 @@ class Elements:
         ]
         parameters = operator.struct.members.values()
         members = [
-            f"scalars[{i}]" if isinstance(value, float) else f"Whole{{scalars[{i}]}}"
-            for i, value in enumerate(parameters, 1)
+            _member(value, at, operator.compiled_in.get(name))
+            for at, (name, value) in enumerate(operator.struct.members.items(), 1)
         ]
         given, starts = list(operator.given), [o.start for o in self.operands]
         has_parts = given != list(operator.arguments)

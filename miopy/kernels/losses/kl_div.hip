@@ -1,4 +1,6 @@
-#include "losses/weighed.hip"
+#include "miopy/pointwise.hip"
+
+using namespace miopy;
 
 // A class of probability 0 adds nothing, and passes no gradient.
 struct Loss {
@@ -6,7 +8,9 @@ struct Loss {
 
   MIOPY_INLINE float value(float input, float target) const {
     const float p = log_target ? gradual_exp(target) : target;
-    return input != input ? input : weighed(p, (log_target ? target : logf(p)) - input);
+    // The hardware's logarithm is coarse near 1, and takes no subnormal.
+    const float log = fabsf(p - 1) < 0.375f ? log1p_unit(p - 1) : fast_log(p + 0x1p-126f);
+    return p == 0 && input == input ? 0 : p * ((log_target ? target : log) - input);
   }
 
   MIOPY_INLINE Derivatives<2> derivatives(float input, float target) const {

@@ -11,7 +11,7 @@ struct Loss : LossDefaults {
   i64 class_stride;
   float margin, per_class;
   struct Target : Label {
-    float score;
+    float offset;  // margin - x[t]
   };
   struct Slopes {
     float factor, at_target;
@@ -23,23 +23,18 @@ struct Loss : LossDefaults {
 
   MIOPY_INLINE Target target(const Position& at) const {
     const Label label = labels.label(labels.targets[at.of[target_slot]], false);
-    return {label,
-            load_or<1>(scores + at.of[0] + label.index * class_stride, label.index >= 0, 0)[0]};
+    const auto* score = scores + at.of[0] + label.index * class_stride;
+    return {label, margin - load_or<1>(score, label.index >= 0, 0)[0]};
   }
 
   MIOPY_INLINE void report(Label label, const Position& at) const {
     labels.report(label, at.of[target_slot]);
   }
 
-  // As in PyTorch, a gap that is NaN counts as 0.
-  MIOPY_INLINE float gap(const Target& t, const Element& x) const {
-    return x.is_padding || x.index == t.index ? 0 : fmaxf(x.in[0] - t.score + margin, 0);
-  }
-  static MIOPY_INLINE float rate(float gap) { return P == 2 ? gap : gap > 0; }
-
+  // As in PyTorch, a gap that is NaN does not count.
   MIOPY_INLINE void add(Statistics& s, const Target& t, const Element& x) const {
-    s.sum[powers] += gap(t, x) * (P == 2 ? gap(t, x) : 1);
-    s.sum[rates] += rate(gap(t, x));
+    const float gap = x.in[0] + (x.is_padding ? 0 : t.offset), rate = P == 2 ? gap : 1;
+    if (gap > 0 && x.index != t.index) s.sum[powers] += gap * rate, s.sum[rates] += rate;
   }
 
   MIOPY_INLINE float value(const Statistics& s, const Target& t) const {
@@ -52,7 +47,8 @@ struct Loss : LossDefaults {
   }
 
   MIOPY_INLINE Values<1> gradients(const Slopes& row, const Target& t, const Element& x) const {
-    return {x.index == t.index ? row.at_target : row.factor * rate(gap(t, x))};
+    const float gap = fmaxf(x.in[0] + t.offset, 0);
+    return {x.index == t.index ? row.at_target : row.factor * (P == 2 ? gap : gap > 0)};
   }
 };
 

@@ -38,7 +38,7 @@ MIOPY_INLINE float gradual_exp(float x) { return gradual_exp2(x * log2_e); }
 // Absolute error about 2^-22 near 1.
 MIOPY_INLINE float fast_log(float x) { return fast_log2(x) * ln_2; }
 
-// log(1 + x) for x in [0, 1], to a relative 1e-6: the series of 2 atanh(x / (2 + x)).
+// log(1 + x) for x in [-0.5, 1], to a relative 1e-6: the series of 2 atanh(x / (2 + x)).
 MIOPY_INLINE float log1p_unit(float x) {
   const float s = x * fast_reciprocal(2 + x), t = s * s;
   return s * (2 + t * (2.f / 3 + t * (2.f / 5 + t * (2.f / 7 + t * (2.f / 9 + t * (2.f / 11))))));

@@ -12,11 +12,14 @@ from miopy.problems.activations.softmax import Softmax
 from miopy.problems.losses.class_loss import ClassLoss
 from miopy.problems.losses.class_scores import Labels
 from miopy.problems.losses.loss import FORMULAS
-from miopy.problems.losses.row_loss import SHORT_ROW, saved_rows
+from miopy.problems.losses.row_loss import saved_rows
 from miopy.problems.problem import Problem
 from miopy.problems.rowwise import RowFormula
 from miopy.problems.sample_case import BACKWARD, BFP16, FP16, FP32, SampleCase, shaped
 from miopy.problems.tensor import TensorDescriptor
+
+_SHORT_ROW = 256
+"""Up to this many classes, a row's statistics are cheaper to compute again than to keep."""
 
 
 class CrossEntropyLoss(ClassLoss):
@@ -30,7 +33,7 @@ class CrossEntropyLoss(ClassLoss):
 
     def default_saved(self) -> TensorDescriptor | None:
         """The total weight, a float of padding, and three statistics for each long row."""
-        return saved_rows(self.target.size, self.classes, 3) if self.save else None
+        return saved_rows(self.target.size, self.classes, _SHORT_ROW, 3) if self.save else None
 
     @property
     def cap_and_z(self) -> tuple[float, float]:
@@ -40,7 +43,7 @@ class CrossEntropyLoss(ClassLoss):
     def row_formula(self, problem: Problem) -> RowFormula:
         backward, targets = problem is not self, self.targets(problem)
         smoothing = as_float32(self.label_smoothing)
-        is_smoothed, is_long = smoothing > 0, self.classes > SHORT_ROW
+        is_smoothed, is_long = smoothing > 0, self.classes > _SHORT_ROW
         saves_rows = self.save and is_long
         sums = 1 + (not is_long) + 2 * is_smoothed
         if backward:

@@ -45,7 +45,7 @@ class MultiMarginLoss(ClassIndices, RowLoss):
 
     def evaluate(self, arrays: Mapping[str, Array]) -> list[Answer]:
         labels, x = Labels(self, arrays), arrays["input"]
-        gap = Answer(x - labels.pick(x)).plus(Answer(as_float32(self.margin)))
+        gap = Answer(as_float32(self.margin) - labels.pick(x)).plus(Answer(x))
         counts = (gap.value > 0) & ~labels.hits
         size = np.where(counts, gap.value, 0.0)
         terms = np.where(np.isfinite(gap.value) & ~labels.hits, gap.terms, 0.0)

@@ -16,16 +16,16 @@ from miopy.problems.rowwise import MAX_INDEXED_LENGTH, RowFormula, RowwiseOperat
 from miopy.problems.sample_case import BACKWARD, BFP16, FP16, FP32, SampleCase, transposed
 from miopy.problems.tensor import TensorDescriptor, dense, expect_float, expect_shape
 
-SHORT_ROW = 256
+_SHORT_ROW = 128
 """Up to this length, a row's statistics are cheaper to compute again than to keep."""
 
 
-def saved_rows(rows: int, length: int, floats: int) -> TensorDescriptor:
-    """Two floats, and then so many for each row if they are long.
+def saved_rows(rows: int, length: int, short: int, floats: int) -> TensorDescriptor:
+    """Two floats, and then so many for each row if they are not `short`.
 
     With no comparison, and never of size 1, one compiled graph serves rows of any length.
     """
-    is_long = symbolic.call(min, length // (SHORT_ROW + 1), 1)
+    is_long = symbolic.call(min, length // (short + 1), 1)
     return dense((2 + floats * rows * is_long,), "float32")
 
 
@@ -87,12 +87,14 @@ class RowLoss(RowwiseOperator, Loss):
     def default_saved(self) -> TensorDescriptor | None:
         if not self.save:
             return None
-        return saved_rows(math.prod(self.positions), self.length, self.loss_formula().sums + 1)
+        return saved_rows(
+            math.prod(self.positions), self.length, _SHORT_ROW, self.loss_formula().sums + 1
+        )
 
     def row_formula(self, problem: Problem) -> RowFormula:
         own, backward, reduces = self.loss_formula(), problem is not self, self.reduction != "none"
         losses = "grad_output" if backward else "output"
-        saves_rows = self.save and self.length > SHORT_ROW
+        saves_rows = self.save and self.length > _SHORT_ROW
         return dataclasses.replace(
             own,
             inputs=self.differentiable,

@@ -84,14 +84,15 @@ def _best_resident(work: Work, vector: int) -> Config | None:
 
 def _with_row_operands(work: Work, vector: int) -> Config | None:
     """Those cost something for each row that a thread has a part of: take few, long parts."""
-    vector = min(vector, 8 // work.itemsize)
-    block = 256 if vector == 1 else 128
+    vector = min(vector, max(8 // work.itemsize // ceil_power_of_two(work.inputs), 1))
+    block = 256 if vector == 1 and work.inputs <= 1 else 128
     if work.length <= 32:
         return _resident(work, vector, 1, block)
     if not work.outputs:
         members = min(ceil_power_of_two(ceil_div(2**17 * vector, work.count or 1)), 8)
         return _chunked(work, vector, 12, block // members, block)
     if work.length <= 256:
+        block = 256 if work.inputs > 1 and not work.formula.sums else block
         return _resident(work, min(vector, 2), ceil_power_of_two(ceil_div(work.length, 32)), block)
     return None
 
@@ -127,7 +128,7 @@ class Columns(RowSolver):
         widest = self.widest(work)
         row_bytes = min(work.kept[0].size * work.itemsize, 32)
         for vector, block in itertools.product(
-            {widest, max(widest // 2, 1), min(widest, 2)}, BLOCKS
+            {widest, max(widest // 2, 1), min(widest, 2), min(widest, 4 // work.itemsize)}, BLOCKS
         ):
             for members in (2**n for n in range(ceil_power_of_two(work.length).bit_length())):
                 config = _resident(work, vector, members, block)

@@ -95,13 +95,18 @@ class Rows(RowSolver):
         # that takes one pass only gains nothing by staying in registers.
         buckets = ITEMS if work.formula.rows or work.formula.columns or items < 4 else (4, 8)
         two_passes = work.outputs and work.formula.sums
+        # Each block of a total takes a ticket, which only the lightest rows can afford.
+        block = 256 if work.formula.totals and work.itemsize * work.inputs > 2 else 128
         for widest in (512, MAX_LANES) if two_passes else (256,):
-            if resident := _resident(work, min(lanes, widest), buckets=buckets):
+            if resident := _resident(work, min(lanes, widest), block, buckets):
                 return resident
         # With few, wide blocks the rows in flight are few, and their second read hits the cache.
-        lanes = MAX_LANES if two_passes else 256
-        if work.phase(ceil_div(vectors, 4 * lanes), work.count, lanes) == "streamed":
-            return _chunked(lanes, 4, "streamed")
+        lanes, items = MAX_LANES if two_passes else 256, 4
+        if not work.outputs:  # with rows to spare, short chunks waste less of the last one
+            lanes = 128 if vectors <= 4096 and work.count >= 1024 else 256
+            items = 4 if work.inputs == 1 else 2
+        if work.phase(ceil_div(vectors, items * lanes), work.count, lanes) == "streamed":
+            return _chunked(lanes, items, "streamed")
         return _chunked(256, 4, "split")
 
     def space(self, work: Work, device: Device) -> Iterable[Config]:

@@ -40,7 +40,7 @@ def _guess(work: Work) -> Config | None:
     members = 1 if work.length <= 24 else ceil_power_of_two(ceil_div(work.length, 16))
     sizes = [(4, 256), (8, 256)] if members > 1 else [(4, 256)]
     if work.width == 1:  # operands for each row are more to set up for each tile
-        sizes.insert(0, (8 if work.formula.rows else 4, 128))
+        sizes.insert(0, (8 if work.formula.rows and work.inputs <= 1 else 4, 128))
     configs = (_config(work, min(members, MAX_MEMBERS), *size) for size in sizes)
     return next(filter(None, configs), None)
 

@@ -63,6 +63,11 @@ MEANINGS = {
     "nllloss --input_dims 2,3 --ignore_index -100 --reduce mean --contiguous 1": [
         "nll_loss --shape 2x3 --target-dtype int32"
     ],
+    "multimarginloss": ["multi_margin_loss --shape 41x4 --weight-shape 4 --reduction none"],
+    "multimarginlossfp16 --dim 2x3 --contiguous 0 --reduce mean": [
+        "multi_margin_loss --shape 2x3 --dtype float16 --strides 6,1 --target-strides 2 "
+        "--weight-shape 3 --weight-strides 2"
+    ],
     "t5layernorm": [
         "rms_norm --shape 100x3x32x32 --eps 1e-5",
         "rms_norm --shape 100x3x32x32 --eps 1e-5 --direction backward",
@@ -133,6 +138,7 @@ def test_it_runs_both_directions_and_times_only_when_asked(cli):
         "marginrankingloss -d 3x5x7 -C 0 -M 1",
         "hingeembeddinglossbfp16 -s 3x5x7 -c 0 -R mean",
         "softmarginloss -D 3x5x7 -C 0 -R sum",
+        "multimarginlossbfp16 -D 9x21 -C 0 -R mean",
         "nlllossfp16 -D 3,5,7 -c 0 -g 2 -R mean",
         "t5layernormfp16 -X 3x5x7 -m 6",
         "layernormbfp16 -X 3x5x7 -o 1 -m 1",
@@ -170,6 +176,7 @@ def test_each_base_name_verifies(cli, words):
         ("bnorm -n 1", "expected more than one element for each variance"),
         ("glu -D 3x4", "expected an even size at dim 0"),
         ("glu -R 2", "expected a dim of the shape (256, 512), got 2"),
+        ("multimarginloss -D 2x3x4", "target: expected shape (2, 4)"),
         ("prelu -P 3", "expected one element or the shape (4,), got (3,)"),
         ("softmarginloss -D 2x3 -S 1", "expected a stride for each dim"),
     ],

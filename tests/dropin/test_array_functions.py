@@ -13,7 +13,9 @@ from torch_calls import LOSSES, NAMES, THEIRS, arguments, detached
 
 import miopy
 from miopy import functional
+from miopy.problems.losses.binary import BinaryLoss
 from miopy.torch.drop_ins import DROP_INS
+from miopy.torch.drop_ins.pointwise_losses import PointwiseDropIn
 
 OPTIONS = {
     "nll_loss": {"weight": torch.arange(1.0, 6), "ignore_index": 1},
@@ -108,15 +110,12 @@ def test_needs_no_torch():
 
 @pytest.mark.parametrize(
     "name",
-    [
-        n
-        for n in NAMES
-        if "softmax" in n or (n in LOSSES and n not in ("nll_loss", "cross_entropy"))
-    ],
+    [n for n in NAMES if "softmax" in n or isinstance(DROP_INS[n], PointwiseDropIn)],
 )
 def test_it_warns_at_each_call_where_pytorch_does(name, recwarn):
     first, *others = (torch.ones(4, 3) for _ in arguments(name))
-    tensors = [first] if "softmax" in name else [first, *(other[:1] for other in others)]
+    rows = 4 if issubclass(DROP_INS[name].operator, BinaryLoss) else 1
+    tensors = [first] if "softmax" in name else [first, *(other[:rows] for other in others)]
     warnings.simplefilter("always")
     THEIRS[name](*tensors)
     theirs = [re.sub(r"torch.Size\(\[(.*?)\]\)", r"(\1)", str(w.message)) for w in recwarn]

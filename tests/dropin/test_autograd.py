@@ -1,6 +1,7 @@
 import gc
 import logging
 import weakref
+from functools import partial
 
 import numpy as np
 import pytest
@@ -17,6 +18,7 @@ from torch_calls import (
     detached,
     evaluate,
     leaves,
+    or_missing_derivative,
     problem_of,
     tiered,
     upstream_for,
@@ -165,7 +167,8 @@ def test_second_derivatives_fall_back(name, device, monkeypatch):
     with pytest.raises(miopy.MiopyError, match=r"MIOPY_STRICT.*second derivatives"):
         penalty(OURS[name], args)
     monkeypatch.delenv("MIOPY_STRICT")
-    torch.testing.assert_close(penalty(OURS[name], args), penalty(THEIRS[name], args))
+    both = (or_missing_derivative(partial(penalty, f[name], args)) for f in (OURS, THEIRS))
+    torch.testing.assert_close(*both)
 
 
 @pytest.mark.parametrize("name", ["l1_loss", "nll_loss"])
@@ -194,8 +197,9 @@ def test_an_optimizer_skips_a_weight_whose_upstream_gradient_is_none(device):
 def test_new_sizes_go_the_short_way_and_are_right(name, device, problems, monkeypatch):
     bound, bind = [], planning.bind
     monkeypatch.setattr(planning, "bind", lambda *given: bound.append(1) or bind(*given))
+    options = {"reduction": "sum"} if problem_of(name).caller_warning() else {}  # or none is short
     for rows in range(20, 28):
-        assert_like_pytorch(name, *arguments(name, device, (rows, 5)))
+        assert_like_pytorch(name, *arguments(name, device, (rows, 5)), **options)
     assert len(bound) == 2
     assert problems[-1].operator.arguments == problem_of(name, (27, 5)).arguments
 

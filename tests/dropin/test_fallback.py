@@ -30,8 +30,10 @@ CALLS = {
     "target of torch.float64": lambda f: f["l1_loss"](X, Y.double()),
     "dtype of torch.float64": lambda f: f["softmax"](X, 1, dtype=torch.float64),
     "input of torch.int64": lambda f: f["l1_loss"](X.long(), Y),
-    "probability targets": lambda f: f["cross_entropy"](X, Y.abs(), label_smoothing=0.1),
-    "element weights": lambda f: f["l1_loss"](X, Y, reduction="sum", weight=Y.abs()),
+    "weight of torch.float64": lambda f: f["l1_loss"](X, Y, weight=Y.double()),
+    "the gradient of weight": lambda f: f["cross_entropy"](X, Y, torch.ones(5, requires_grad=True)),
+    "rows of two lengths": lambda f: f["triplet_margin_loss"](X, Y[:, :1], Y),
+    "two reductions": lambda f: f["kl_div"](X, Y.abs(), size_average=True, reduction="batchmean"),
     "more than 8 dims": lambda f: f["softmax"](X.view(6, 5, *[1] * 7), 1),
     "this label_smoothing": lambda f: f["cross_entropy"](X, LABELS, label_smoothing=-0.1),
     "this margin": lambda f: f["hinge_embedding_loss"](X, Y, torch.tensor(0.5)),
@@ -58,11 +60,13 @@ def test_falls_back(reason, monkeypatch):
         torch.testing.assert_close(ours, theirs, rtol=0, atol=0)
 
 
-def test_element_weights_count_under_a_mode(lenient):
-    expected = THEIRS["l1_loss"](X, Y, weight=Y.abs())
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["served", "falling back"])
+def test_element_weights_count_under_a_mode(dtype, lenient):
+    weight = Y.abs().to(dtype)
+    expected = THEIRS["l1_loss"](X, Y, weight=weight)
     for mode in torch.device("cpu"), torch.overrides.BaseTorchFunctionMode():
         with mode, torch.overrides.BaseTorchFunctionMode():
-            ours = F.l1_loss(X, Y, weight=Y.abs())
+            ours = F.l1_loss(X, Y, weight=weight)
         torch.testing.assert_close(ours, expected)
 
 

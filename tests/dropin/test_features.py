@@ -3,6 +3,7 @@
 import inspect
 from contextlib import nullcontext
 
+import features
 import pytest
 import torch
 from features import (
@@ -14,7 +15,7 @@ from features import (
     jvp_of_an_export,
     step,
 )
-from torch_calls import NAMES, operands_of, options_of, problem_of
+from torch_calls import NAMES, operands_of, options_of, or_missing_derivative, problem_of
 
 import miopy
 import miopy.torch
@@ -22,7 +23,7 @@ from miopy.torch.drop_ins import DROP_INS
 
 pytestmark = [pytest.mark.filterwarnings("ignore"), pytest.mark.usefixtures("without_cudnn")]
 
-READ_LOGITS_AGAIN = ("cross_entropy", "margin_ranking_loss")
+READ_LOGITS_AGAIN = ("cross_entropy", "margin_ranking_loss", "triplet_margin_loss")
 """The one documented difference: PyTorch keeps a tensor of its own for these."""
 ROUND_THEIR_TERMS = ("batch_norm", "instance_norm")
 """On a GPU PyTorch's backward rounds each term of a sum to 16 bits. The reference is its CPU's."""
@@ -107,7 +108,9 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
         if feature.is_slow:
             torch.compiler.reset()
         transforms = "torch.func" in str(feature.fallback) or feature.run is jvp_of_an_export
-        return feature.run(*model_of(name, device, way, not transforms))
+        return or_missing_derivative(
+            lambda: feature.run(*model_of(name, device, way, not transforms))
+        )
 
     if way == "function" and feature.refusal:
         with pytest.raises(Exception, match=feature.refusal):
@@ -117,6 +120,8 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
         monkeypatch.delenv("MIOPY_STRICT")
     with miopy.torch.report() as report, miopy.torch.patch() if way == "patch" else nullcontext():
         ours = run(way)
+    if feature.run is features.mapped_backward_of_a_checkpoint:  # there PyTorch's BCE is wrong
+        monkeypatch.setattr(features, "checkpoint", lambda model, *inputs, **_: model(*inputs))
     with as_reference(feature):
         if feature.run is autocast and name in ROUND_THEIR_TERMS:
             theirs = tuple(each.to(device) for each in run(None, "cpu"))

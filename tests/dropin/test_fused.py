@@ -1,5 +1,7 @@
 """`miopy.torch.fused`, against the formulas as models write them, under every feature."""
 
+import inspect
+
 import pytest
 import torch
 from features import EXPORT, against_features, as_reference
@@ -37,6 +39,14 @@ class Plain:
         centred = grouped - grouped.mean(2, keepdim=True)
         normed = centred / (centred.square().mean(2, keepdim=True) + eps).sqrt()
         return F.silu(normed.flatten(1) * weight + bias)
+
+    @staticmethod
+    def sigmoid_focal_loss(inputs, targets, alpha=0.25, gamma=2, reduction="none"):
+        p = inputs.sigmoid()
+        loss = -(targets * p.log() + (1 - targets) * (1 - p).log())
+        loss = loss * (1 - p * targets - (1 - p) * (1 - targets)) ** gamma
+        loss = loss if alpha < 0 else loss * (alpha * targets + (1 - alpha) * (1 - targets))
+        return loss if reduction == "none" else getattr(loss, reduction)()
 
     @staticmethod
     def swiglu(gate, up=None):
@@ -78,6 +88,7 @@ CALLS = {
     "add_layer_norm": lambda f, x, y, m: _both(*f.add_layer_norm(x, y, m.weight, -m.weight, 0.1)),
     "batch_norm_relu": lambda f, x, y, m: _twice_rectified(f, x, y, m),
     "group_norm_silu": lambda f, x, y, m: f.group_norm_silu(x * y, 2, m.weight, -m.weight, 2.0),
+    "sigmoid_focal_loss": lambda f, x, y, m: f.sigmoid_focal_loss(x + m.weight, y.sigmoid()),
     "swiglu": lambda f, x, y, m: f.swiglu(x * m.weight, y),
     "geglu": lambda f, x, y, m: f.geglu(x * m.weight + y),
     "rope": lambda f, x, y, m: f.rope(x * y * m.weight, m.cos, m.sin, interleaved=True),
@@ -106,7 +117,8 @@ CASES = against_features(
 
 def test_every_built_in_is_in_a_table():
     """The last two are `linear_cross_entropy`'s."""
-    tabled = [*NAMES, *CALLS, "capped_cross_entropy", "scaled_cast"]
+    variants = [name for name, operator in BUILT_IN.items() if operator.variant_of]
+    tabled = [*NAMES, *CALLS, *variants, "capped_cross_entropy", "scaled_cast"]
     assert sorted(BUILT_IN) == sorted(tabled)
 
 
@@ -157,6 +169,27 @@ def test_a_head_too_long_for_one_kernel_takes_two(device):
     torch.testing.assert_close(
         *(evaluate(f.rms_norm_rope, *args, offset=1.0) for f in (fused, Plain))
     )
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize(("alpha", "gamma"), [(0.25, 2), (-1, 0), (1, 0.5), (0, 1), (0.9, 3.5)])
+def test_the_focal_loss_takes_torchvisions_arguments(alpha, gamma, reduction, device):
+    inputs, targets = randn(device, 6, 8), torch.rand(6, 8, device=device).round(decimals=1)
+    options = {"targets": targets, "alpha": alpha, "gamma": gamma, "reduction": reduction}
+    torch.testing.assert_close(
+        *(evaluate(f.sigmoid_focal_loss, inputs, **options) for f in (fused, Plain))
+    )
+
+
+@pytest.mark.parametrize("options", [{"alpha": 1.5}, {"alpha": -0.5}, {"reduction": "average"}])
+def test_the_focal_loss_refuses_what_torchvision_does(options):
+    with pytest.raises(ValueError, match=str(*options.values())):
+        fused.sigmoid_focal_loss(torch.ones(3), torch.ones(3), **options)
+
+
+def test_each_function_is_listed():
+    functions = inspect.getmembers(fused, inspect.isfunction)
+    assert fused.__all__ == [name for name, _ in functions if not name.startswith("_")]
 
 
 @pytest.mark.parametrize("name", ["swiglu", "geglu"])

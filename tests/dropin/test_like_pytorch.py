@@ -20,19 +20,20 @@ from torch_calls import (
     detached,
     evaluate,
     leaves,
+    problem_of,
     tiered,
 )
 
 import miopy
+from miopy.testing import fields
 from miopy.torch import functional as F
 from miopy.torch import nn
 from miopy.torch.drop_ins import DROP_INS
 from miopy.torch.drop_ins.pointwise_losses import PointwiseDropIn
 
+EVERY = [each for op in DROP_INS.values() for each in (op, *(v for v, *_ in op.variants))]
 POINTWISE = pytest.mark.parametrize(
-    "op",
-    [op for op in DROP_INS.values() if isinstance(op, PointwiseDropIn)],
-    ids=lambda op: op.name,
+    "op", [op for op in EVERY if isinstance(op, PointwiseDropIn)], ids=lambda op: op.name
 )
 MODULES = {
     "Softmax": ("softmax", {"dim": 0}),
@@ -42,13 +43,6 @@ MODULES = {
         "cross_entropy",
         {"weight": torch.arange(1.0, 6), "ignore_index": 1, "label_smoothing": 0.2},
     ),
-    "L1Loss": ("l1_loss", {}),
-    "MSELoss": ("mse_loss", {}),
-    "SmoothL1Loss": ("smooth_l1_loss", {"beta": 0.4}),
-    "HuberLoss": ("huber_loss", {"delta": 0.4}),
-    "MarginRankingLoss": ("margin_ranking_loss", {"margin": 0.4}),
-    "HingeEmbeddingLoss": ("hinge_embedding_loss", {"margin": 0.4}),
-    "SoftMarginLoss": ("soft_margin_loss", {}),
     "RMSNorm": ("rms_norm", {"normalized_shape": 5, "eps": 0.4}),
     "LayerNorm": ("layer_norm", {"normalized_shape": 5, "eps": 0.4}),
     "GroupNorm": ("group_norm", {"num_groups": 5, "num_channels": 5, "eps": 0.4}),
@@ -81,9 +75,14 @@ def test_other_names_are_pytorchs():
     assert not hasattr(F, "no_such_function")
 
 
+def with_moved_options(module):
+    (op,) = (op for op in DROP_INS.values() if getattr(torch.nn, module) in op.modules)
+    return op.name, fields.moved(op.operator, float)
+
+
 @pytest.mark.parametrize("module", sorted(set(nn.__all__) - {"LinearCrossEntropyLoss"}))
 def test_modules(module, device):
-    name, options = MODULES[module]
+    name, options = MODULES.get(module) or with_moved_options(module)
     options = options | ({"reduction": "sum"} if name in LOSSES else {})
     shape = (6, 5, *[7] * int(module[-2])) if module[-2].isdigit() and module[-1] == "d" else (6, 5)
     args = [arg for arg in arguments(name, device, shape) if torch.is_tensor(arg)]
@@ -109,6 +108,9 @@ def caught(function, *args, **kwargs):
         ("softmax", [(2, 3, 4)], {}),
         ("log_softmax", [(6, 5)], {}),
         ("mse_loss", [(6, 1), (6,)], {}),
+        ("mse_loss", [(6, 1), (6,)], {"weight": torch.ones(6, 1)}),
+        ("kl_div", [(6,), (6,)], {"log_target": True}),
+        ("kl_div", [(6,), (6,)], {"log_target": True, "size_average": True}),
         ("mse_loss", [(6,), (6,)], {"size_average": False}),
         ("mse_loss", [(6,), (6,)], {"reduce": False, "reduction": "sum"}),
         ("huber_loss", [(6,), (6,)], {"reduction": "elementwise_mean"}),
@@ -133,6 +135,16 @@ def test_warnings(name, shapes, kwargs):
         ("hinge_embedding_loss", [torch.ones(3), torch.ones(2)], {}),
         ("cross_entropy", [torch.ones(3, 2), torch.zeros(4, dtype=torch.long)], {}),
         ("cross_entropy", [torch.ones(3, 2), torch.zeros(3)], {}),
+        ("cross_entropy", [torch.ones(3, 2), torch.ones(3, 2)], {"ignore_index": 1}),
+        ("l1_loss", [torch.ones(3, 2), torch.ones(3, 2)], {"weight": torch.ones(2)}),
+        ("binary_cross_entropy_with_logits", [torch.ones(3, 2), torch.ones(2)], {}),
+        ("binary_cross_entropy_with_logits", [torch.ones(3), torch.ones(3, dtype=torch.long)], {}),
+        ("binary_cross_entropy_with_logits", [torch.ones(3), torch.ones(3), torch.ones(2, 3)], {}),
+        ("multi_margin_loss", [torch.ones(3, 2), torch.zeros(3, dtype=torch.long)], {"p": 3}),
+        ("multi_margin_loss", [torch.ones(1, 3, 2), torch.zeros(1, 2, dtype=torch.long)], {}),
+        ("cosine_embedding_loss", [torch.ones(3, 2), torch.ones(4, 2), torch.ones(3)], {}),
+        ("cosine_embedding_loss", [torch.ones(3, 2), torch.ones(3, 2), torch.ones(())], {}),
+        ("triplet_margin_loss", [torch.ones(3, 2)] * 3, {"margin": 0}),
         ("nll_loss", [torch.ones(()), torch.zeros((), dtype=torch.long)], {}),
     ],
 )
@@ -202,22 +214,30 @@ def test_a_bad_class_index_is_an_index_error(device):
     assert_like_pytorch("cross_entropy", logits, torch.tensor([0, 4, 1], device=device))
 
 
+def required(op):
+    return list(problem_of(op.name).arguments)
+
+
+def named(op, tensors):
+    return dict(zip(required(op), tensors, strict=True))
+
+
 def result_of(op, tensors, reduction):
     """With no kernel to compile."""
     with FakeTensorMode() as mode:
-        return op.ours(*map(mode.from_tensor, tensors), reduction=reduction)
+        return op.ours(**named(op, map(mode.from_tensor, tensors)), reduction=reduction)
 
 
 @POINTWISE
 @pytest.mark.filterwarnings("ignore:Using a target size")
 def test_the_rule_for_result_dtypes(op, device):
     floats = [torch.float16, torch.bfloat16, torch.float32]
-    choices = [floats] * (len(op.operands) - 1) + [[*floats, torch.int64]]
+    choices = [floats] * (len(required(op)) - 1) + [[*floats, torch.int64]]
     compared = 0
     for dtypes, reduction in itertools.product(itertools.product(*choices), ["none", "mean"]):
         tensors = [torch.ones(3, dtype=dtype, device=device) for dtype in dtypes]
         try:
-            expected = op.original(*tensors, reduction=reduction).dtype
+            expected = op.original(**named(op, tensors), reduction=reduction).dtype
         except RuntimeError:  # miopy takes some mixtures that PyTorch does not
             continue
         assert result_of(op, tensors, reduction).dtype == expected, (dtypes, reduction)
@@ -243,8 +263,11 @@ def test_the_rule_for_result_layouts(op, device):
         ones(4, 3, 4).permute(2, 1, 0)[::2],
     ]
     broadcast = [ones(2, 1, 4), ones(4, 1, 2).permute(2, 1, 0), ones(1, 1, 1)]
-    for tensors in itertools.product(*[layouts] * (len(op.operands) - 1), layouts + broadcast):
-        expected = op.original(*tensors, reduction="none")
+    for tensors in itertools.product(*[layouts] * (len(required(op)) - 1), layouts + broadcast):
+        try:
+            expected = op.original(**named(op, tensors), reduction="none")
+        except ValueError:  # it does not broadcast that operand
+            continue
         assert taken_strides(result_of(op, tensors, "none")) == taken_strides(expected)
 
 

@@ -22,11 +22,6 @@ def opinfos(name):
     return [info for info in op_db if info.name.removeprefix("nn.functional.") == name]
 
 
-def falls_back(name, args, kwargs):
-    soft_target = name == "cross_entropy" and args[1].is_floating_point()
-    return soft_target or kwargs.get("dtype") == torch.float64
-
-
 def widened(value):
     if not torch.is_tensor(value) or not value.is_floating_point():
         return value
@@ -42,15 +37,17 @@ def test_samples(name, dtype, device):
     compared = 0
     for sample in samples:
         args, kwargs = (sample.input, *sample.args), sample.kwargs
-        if name == "hinge_embedding_loss":
-            args = args[0], args[1].detach()
-        if falls_back(name, args, kwargs):
+        if name.endswith("embedding_loss"):  # the target is only compared
+            args = *args[:-1], args[-1].detach()
+        if kwargs.get("dtype") == torch.float64:
             with pytest.raises(miopy.MiopyError, match="MIOPY_STRICT"):
                 OURS[name](*args, **kwargs)
             continue
         ours = evaluate(OURS[name], *args, **kwargs)
-        plain = THEIRS[name](*args, **kwargs)
-        assert (ours[0].dtype, ours[0].shape) == (plain.dtype, plain.shape), sample
+        is_lacking = (name, device) == ("multi_margin_loss", "cpu")  # in 16 bits
+        assert ours[0].dtype == (dtype if is_lacking else THEIRS[name](*args, **kwargs).dtype), (
+            sample
+        )
         exact = evaluate(
             THEIRS[name], *map(widened, args), **{k: widened(v) for k, v in kwargs.items()}
         )
@@ -71,6 +68,7 @@ def test_samples(name, dtype, device):
 WITH_ERROR_INPUTS = [
     *("hinge_embedding_loss", "huber_loss", "l1_loss"),
     *("margin_ranking_loss", "soft_margin_loss", "gelu", "group_norm", "prelu"),
+    *("multi_margin_loss", "triplet_margin_loss"),
 ]
 """PyTorch has none for the others. test_like_pytorch.py has mistaken calls of our own."""
 

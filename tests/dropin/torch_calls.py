@@ -1,10 +1,12 @@
 """A small call of each operator, and its comparison with PyTorch's."""
 
+import re
 from itertools import takewhile
 
 import numpy as np
 import pytest
 import torch
+from pydantic import ValidationError
 
 import miopy
 from miopy.problems import BUILT_IN
@@ -35,7 +37,10 @@ def problem_of(name, shape=(6, 5), dtype=torch.float32):
         shape = (*shape[:-1], 2 * shape[-1])
     elif name in ("batch_norm", "group_norm", "instance_norm") and len(shape) == 2:
         shape = (*shape, 8 if name == "instance_norm" else 4)
-    return BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=shape, dtype=dtype))
+    try:
+        return BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=shape, dtype=dtype))
+    except ValidationError:  # it takes matrices only
+        return BUILT_IN[name].training_case(miopy.TensorDescriptor(shape=shape[:2], dtype=dtype))
 
 
 def options_of(problem):
@@ -47,8 +52,15 @@ def options_of(problem):
 def operands_of(problem, device="cpu"):
     """Random operands by name, with a gradient asked of those that have one in training."""
     rng = np.random.default_rng(torch.randint(2**31, ()).item())
+
+    def drawn(name, shape):
+        values = problem.sample(name, shape, rng)
+        # At a probability of 0, PyTorch's gradient by it may be NaN.
+        return values.clip(0.01) if name == "target" and is_probability else values
+
+    is_probability = getattr(problem, "target_values", None) == "probabilities"
     return {
-        name: torch.tensor(problem.sample(name, tensor.shape, rng))
+        name: torch.tensor(drawn(name, tensor.shape))
         .to(device, getattr(torch, tensor.dtype))
         .requires_grad_(name in problem.differentiable[:2])
         for name, tensor in problem.arguments.items()
@@ -64,6 +76,16 @@ def arguments(name, device="cpu", shape=(6, 5), dtype=torch.float32):
     while args[-1] is None:
         args.pop()
     return tuple(args)
+
+
+def or_missing_derivative(run):
+    """The result, or PyTorch's words for a derivative that it lacks."""
+    try:
+        return run()
+    except RuntimeError as error:
+        if not re.search("derivative for .* is not implemented|forward AD with", str(error)):
+            raise
+        return torch.tensor(list(str(error).encode()))
 
 
 def leaves(args):

@@ -9,12 +9,22 @@ from pydantic import ValidationError
 
 import miopy
 from miopy import dtypes
+from miopy.problems import BUILT_IN
+from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.losses.class_scores import ClassScores
+from miopy.problems.losses.loss import Loss
 from miopy.testing import check
+from miopy.testing.fields import choices, moved
 
 MAX_ELEMENTS = 20_000
 POINTWISE = [
     *(miopy.L1Loss, miopy.MSELoss, miopy.SmoothL1Loss, miopy.HuberLoss),
     *(miopy.MarginRankingLoss, miopy.HingeEmbeddingLoss, miopy.SoftMarginLoss),
+]
+OTHER_LOSSES = [
+    each
+    for each in BUILT_IN.values()
+    if issubclass(each, Loss) and not issubclass(each, (*POINTWISE, ClassLoss))
 ]
 CHANNEL_NORMS = [
     *(miopy.BatchNorm, miopy.BatchNormReLU, miopy.InstanceNorm),
@@ -112,6 +122,27 @@ def class_losses(draw):
         save=draw(st.booleans()),
         **(smoothing if operator is miopy.CrossEntropyLoss else {}),
     )
+    return draw(either_direction(forward))
+
+
+@st.composite
+def other_losses(draw):
+    """Any that is no member of the two families above, from its declaration."""
+    operator, dtype = draw(st.sampled_from(OTHER_LOSSES)), draw(floats)
+    shape = draw(shapes(least_rank=1))[: draw(st.sampled_from([2, 2, 8]))]
+    order, given = draw(st.permutations(range(len(shape)))), {"save": draw(st.booleans())}
+    for name, usual in operator.operands_for(
+        miopy.TensorDescriptor(shape=shape, dtype=dtype)
+    ).items():
+        own = draw(seldom(floats, dtype)) if usual.dtype == dtype else usual.dtype
+        given[name] = draw(tensors(usual.shape, own, order if usual.shape == shape else None))
+    if issubclass(operator, ClassScores):
+        given["weight"] = draw(st.none() | tensors(shape[:2][-1:], draw(floats)))
+    given |= draw(st.sampled_from(choices(operator)))
+    try:
+        forward = operator(**given, **draw(st.sampled_from([{}, moved(operator, float)])))
+    except ValidationError:  # it takes matrices only
+        reject()
     return draw(either_direction(forward))
 
 
@@ -220,7 +251,7 @@ def fused_variants(draw):
 
 FAMILIES = [
     *(pointwise_losses, softmaxes, class_losses, norms, layer_norms, channel_norms),
-    *(activations, gates, rotations, fused_variants),
+    *(other_losses, activations, gates, rotations, fused_variants),
 ]
 
 

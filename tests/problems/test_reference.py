@@ -26,6 +26,27 @@ POINTWISE = {
 CLASSES = [{}, {"weight": shaped(5), "ignore_index": 2}]
 AFFINE = {"weight": of_channels(), "bias": of_channels(), "eps": 0.25}
 TRACKED = AFFINE | {"running_mean": of_channels(), "running_var": of_channels(), "momentum": 0.25}
+OTHER_LOSSES = {
+    miopy.BCEWithLogitsLoss: [
+        ((4, 6), {}),
+        ((4, 6), {"weight": shaped(4, 1), "pos_weight": shaped(6)}),
+    ],
+    miopy.KLDivLoss: [((4, 6), {"log_target": True, "last": shaped(2, 1, 6)})],
+    miopy.WeightedL1Loss: [((4, 6), {})],
+    miopy.WeightedMSELoss: [((4, 6), {"target": shaped(3, 1, 6)})],
+    miopy.WeightedHuberLoss: [((4, 6), {"delta": 0.75})],
+    miopy.ProbabilityCrossEntropyLoss: [
+        ((5,), {}),
+        ((3, 5, 4), {"weight": shaped(5), "label_smoothing": 0.25}),
+    ],
+    miopy.MultiMarginLoss: [((5,), {}), ((9, 5), {"weight": shaped(5), "p": 2, "margin": 0.75})],
+    miopy.CosineEmbeddingLoss: [((5,), {}), ((19, 5), {"margin": -0.25})],
+    miopy.TripletMarginLoss: [
+        ((3, 9, 5), {"p": p, "swap": swap, "eps": 0.25})
+        for p in (0.5, 1, 2, 3, math.inf, -1.5, -math.inf)
+        for swap in (False, True)
+    ],
+}
 VARIANTS = {
     miopy.LayerNorm: [
         ((4, 5, 6), {"normalized_shape": (6,), "eps": 0.0}),
@@ -71,6 +92,12 @@ VARIANTS = {
         for operator, fields in POINTWISE.items()
     },
     **{
+        operator: [
+            (shape, fields | reduction) for shape, fields in listed for reduction in REDUCTIONS
+        ]
+        for operator, listed in OTHER_LOSSES.items()
+    },
+    **{
         operator: [((), {"dim": 0}), *(((4, 5, 6), {"dim": dim}) for dim in (0, 1, -1))]
         for operator in (miopy.Softmax, miopy.LogSoftmax)
     },
@@ -100,6 +127,7 @@ def assert_same(answer, tensor):
     )
 
 
+@pytest.mark.filterwarnings("ignore:Using a target size", "ignore:reduction")
 @pytest.mark.parametrize("operator", VARIANTS)
 def test_the_reference_agrees_with_pytorch(operator):
     for shape, changes in VARIANTS[operator]:
@@ -114,7 +142,8 @@ def test_the_reference_agrees_with_pytorch(operator):
         if operator in POINTWISE:
             spread = torch.broadcast_tensors(*(each.double() for each in tensors.values()))
             arguments = dict(zip(tensors, spread, strict=True))
-        output = getattr(torch.nn.functional, operator.op)(**arguments, **fields)
+        plain = operator.variant_of.of if operator.variant_of else operator
+        output = getattr(torch.nn.functional, plain.op)(**arguments, **fields)
         for name, answer in samples.expected(forward, data).items():
             assert_same(answer, (tensors | {"output": output})[name])
 

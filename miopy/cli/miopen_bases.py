@@ -97,7 +97,7 @@ def _multi_margin(values: Values) -> Operator:
     return miopy.MultiMarginLoss(
         input=x,
         target=_tensor(values, shape=x.shape[:1], dtype="int64", strides=step),
-        weight=_tensor(values, shape=x.shape[-1:], strides=step),
+        weight=_tensor(values, shape=x.shape[:2][-1:], strides=step),
         reduction=values["reduction"],
     )
 

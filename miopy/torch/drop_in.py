@@ -77,6 +77,7 @@ class DropIn(OpWithFallback):
         self.plain = operator.variant_of.of if operator.variant_of else operator
         """The operator whose `op` names the function."""
         super().__init__(operator, inspect.unwrap(getattr(torch.nn.functional, self.plain.op)))
+        self._fields = tuple(operator.model_fields)
         self._is_builtin = inspect.isbuiltin(self.original)
         self._types = [_types_of(self.signature.parameters[n].annotation) for n in self.options]
         if self.autocast_name:
@@ -101,7 +102,7 @@ class DropIn(OpWithFallback):
 
     def parameters(self, options: Options) -> dict[str, Any]:
         """The problem's."""
-        return {name: v for name, v in options.items() if name in self.operator.model_fields}
+        return {name: v for name, v in options.items() if name in self._fields}
 
     def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
         """PyTorch's layout and dtype for the result of a problem that describes none."""

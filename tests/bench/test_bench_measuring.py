@@ -1,5 +1,6 @@
 """The reference on PyTorch's tensors, the peers, and what the harness catches."""
 
+import contextlib
 import functools
 import os
 
@@ -17,10 +18,12 @@ from miopy.problems import BUILT_IN
 from miopy.problems.activations.gate import Gate
 from miopy.problems.activations.softmax_operator import SoftmaxOperator
 from miopy.problems.losses.class_loss import ClassLoss
+from miopy.problems.losses.row_loss import RowLoss
 from miopy.problems.norms.centred_norm import CentredNorm
 from miopy.problems.norms.channel_norm import ChannelNorm
 from miopy.problems.norms.norm import Norm
 from miopy.problems.positions.rotary import Rotary
+from miopy.testing.fields import choices, moved
 from miopy.tuning import samples
 
 CPU = torch.device("cpu")
@@ -31,7 +34,8 @@ def tensor(*shape, **fields):
 
 
 def operator(op, first=None, **fields):
-    return BUILT_IN[op](**BUILT_IN[op].operands_for(first or tensor(5, 7, 3)) | fields)
+    usual = tensor(5, 7) if issubclass(BUILT_IN[op], RowLoss) else tensor(5, 7, 3)
+    return BUILT_IN[op](**BUILT_IN[op].operands_for(first or usual) | fields)
 
 
 def variants(op):
@@ -57,10 +61,9 @@ def variants(op):
     if issubclass(BUILT_IN[op], SoftmaxOperator):
         return [{"dim": 1}, {"mode": "instance", "alpha": 0.3, "beta": 0.7}]
     more = {"weight": tensor(7), "ignore_index": 2} if issubclass(BUILT_IN[op], ClassLoss) else {}
-    more |= {"label_smoothing": 0.1} if "cross_entropy" in op else {}
-    more |= {"softcap": 2.0, "z_loss": 0.1} if op == "capped_cross_entropy" else {}
+    more |= moved(BUILT_IN[op], float) | choices(BUILT_IN[op])[-1] | {"reduction": "mean"}
     more |= {"target": tensor(7, 1)} if op == "mse_loss" else {}
-    return [{"reduction": "none"}, {"reduction": "sum"}, {"reduction": "mean", **more}]
+    return [{"reduction": "none"}, {"reduction": "sum"}, more]
 
 
 def measure(listed, handle, rivals=("eager",), **options):
@@ -144,7 +147,9 @@ def test_eager_does_the_same_job(op):
 def test_torch_compile_does_the_same_job(op, monkeypatch):
     # Inductor takes a minute to build its first CPU kernel.
     monkeypatch.setattr(torch, "compile", functools.partial(torch.compile, backend="aot_eager"))
-    check_peer("compile", op)
+    drops_weights = pytest.raises(miopy.VerificationError)  # PyTorch's own fault
+    with drops_weights if op == "weighted_l1_loss" else contextlib.nullcontext():
+        check_peer("compile", op)
 
 
 def test_running_statistics_are_verified_by_the_first_call(cpu):

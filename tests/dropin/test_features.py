@@ -15,7 +15,14 @@ from features import (
     jvp_of_an_export,
     step,
 )
-from torch_calls import NAMES, operands_of, options_of, or_missing_derivative, problem_of
+from torch_calls import (
+    NAMES,
+    MissingDerivative,
+    operands_of,
+    options_of,
+    or_missing_derivative,
+    problem_of,
+)
 
 import miopy
 import miopy.torch
@@ -130,7 +137,7 @@ def test_the_result_is_pytorchs(feature, name, way, device, monkeypatch):
     torch.testing.assert_close(ours, theirs, rtol=feature.tolerance, atol=feature.tolerance)
     if feature.fallback is None:
         assert report.served[name] and not report.fallbacks
-    elif feature.fallback and way != "function":
+    elif feature.fallback and way != "function" and not isinstance(theirs, MissingDerivative):
         assert {reason for _, reason in report.fallbacks} == {feature.fallback}
 
 

@@ -19,20 +19,34 @@ def operands(name, x, y):
     return {"input": x, "target": y.sigmoid(), VARIANTS[name].operand: (x + y).sigmoid()}
 
 
+def weighted_l1(input, target, weight):
+    """PyTorch's drops its weight under a mode, for a subclass and in compiled code."""
+    return (
+        torch.nn.functional.l1_loss(input, target, reduction="none") * weight
+    ).sum() / weight.sum()
+
+
+RIGHT = THEIRS | {"l1_loss": weighted_l1}
+
+
 class Layer(torch.nn.Module):
     def __init__(self, name, is_ours):
         super().__init__()
         self.name, self.scale = name, torch.nn.Parameter(torch.tensor(1.5))
-        self.function = (OURS if is_ours else THEIRS)[VARIANTS[name].of.op]
+        self.function = (OURS if is_ours else RIGHT)[VARIANTS[name].of.op]
 
     def forward(self, x, y):
         return self.function(**operands(self.name, x * self.scale, y))
 
 
-CASES = against_features([(name,) for name in VARIANTS], 4, lambda title, _: title != "scripted")
+CASES = [
+    case
+    for case in against_features([(n,) for n in VARIANTS], 4, lambda title, _: title != "scripted")
+    if not case.id.startswith("onnx-cross_entropy")  # PyTorch exports class indices only
+]
 
 
-@pytest.mark.parametrize(("feature", "name", "device"), list(CASES))
+@pytest.mark.parametrize(("feature", "name", "device"), CASES)
 def test_each_feature(feature, name, device, monkeypatch):
     def run(is_ours):
         if feature.is_slow:
@@ -101,6 +115,22 @@ def test_autocast_gives_pytorchs_dtype(name, reduction, device):
     with torch.autocast(device, torch.bfloat16):
         ours, theirs = (f[function](**given, reduction=reduction) for f in (OURS, THEIRS))
     torch.testing.assert_close(ours, theirs, rtol=2e-2, atol=2e-2)
+
+
+@pytest.mark.full
+def test_weights_count_in_a_fallback_that_is_compiled(lenient):
+    torch.compiler.reset()
+    given = operands("weighted_l1_loss", *torch.randn(2, 6, 5, dtype=torch.float64))
+    compiled = torch.compile(lambda: OURS["l1_loss"](**given), backend="aot_eager", fullgraph=True)
+    torch.testing.assert_close(compiled(), weighted_l1(**given))
+
+
+def test_weights_count_in_a_second_derivative_under_a_mode(lenient):
+    given = operands("weighted_l1_loss", *torch.randn(2, 6, 5))
+    x = given["input"].requires_grad_()
+    with torch.device("cpu"):
+        both = [f(**given) for f in (OURS["l1_loss"], weighted_l1)]
+        torch.testing.assert_close(*(torch.autograd.grad(n, x, create_graph=True) for n in both))
 
 
 def test_probabilities_take_no_ignore_index():

@@ -78,14 +78,17 @@ def arguments(name, device="cpu", shape=(6, 5), dtype=torch.float32):
     return tuple(args)
 
 
+class MissingDerivative(list):
+    """The bytes of PyTorch's words for a derivative that it lacks, in a form to compare."""
+
+
 def or_missing_derivative(run):
-    """The result, or PyTorch's words for a derivative that it lacks."""
     try:
         return run()
     except RuntimeError as error:
         if not re.search("derivative for .* is not implemented|forward AD with", str(error)):
             raise
-        return torch.tensor(list(str(error).encode()))
+        return MissingDerivative(str(error).encode())
 
 
 def leaves(args):

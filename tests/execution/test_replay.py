@@ -100,6 +100,7 @@ def test_a_replay_gives_the_launches_that_planning_does(op, families, planned, c
     assert len(planned) < 0.7 * 40 * families
 
 
+@pytest.mark.filterwarnings("ignore:reduction")
 @pytest.mark.parametrize("op", BUILT_IN)
 def test_new_rows_and_scalars_through_functional_are_not_planned(op, planned):
     operator, function = BUILT_IN[op], getattr(functional, op)

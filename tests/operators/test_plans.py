@@ -13,6 +13,7 @@ import miopy
 from miopy import Device, TensorDescriptor
 from miopy.execution.choice import ranked
 from miopy.plan import KERNELS
+from miopy.problems.losses.row_loss import RowLoss
 from miopy.runtime import arguments, backends, kernel_cache
 from miopy.runtime.source import assemble
 from miopy.solvers import SOLVERS
@@ -49,6 +50,7 @@ def instantiations(problems, device):
 @pytest.mark.parametrize("operator", sorted(LOSSES, key=lambda operator: operator.op))
 @pytest.mark.parametrize(("shape", "most"), [((20, 4), 1), ((16, 21, 512, 512), 2)])
 def test_a_reduced_loss_is_one_launch_or_if_large_two(operator, shape, most):
+    shape = (shape[0], math.prod(shape[1:])) if issubclass(operator, RowLoss) else shape
     problem = operator(**operator.operands_for(TensorDescriptor(shape=shape)))
     for device in (H100, MI300):
         assert 1 <= len(launches(problem, device)) <= most

@@ -80,27 +80,25 @@ class RegressionDropIn(PointwiseDropIn):
         return broadcast + super().messages(tensors, options)
 
     def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
-        spread = dict(zip(operands, torch.broadcast_tensors(*operands.values()), strict=True))  # type: ignore[no-untyped-call]
-        return super().quiet_original(spread, options)
+        input, target = torch.broadcast_tensors(operands["input"], operands["target"])  # type: ignore[no-untyped-call]
+        return super().quiet_original({"input": input, "target": target}, options)
 
 
 class WeightedDropIn(RegressionDropIn):
     """PyTorch computes these in several steps, each of which autocast treats on its own."""
 
     typed_by: ClassVar[Names] = ("input", "target", "weight")
+    divides_by_weights = True
 
     def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:
         return "this reduction" if options["reduction"] == "elementwise_mean" else None
 
-
-class WeightedMeanDropIn(WeightedDropIn):
-    autocast_name = "aten::sum"
-
     def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
-        """Broadcast, a weight would count more than once."""
-        if self.parameters(options)["reduction"] != "mean":
-            return super().quiet_original(operands, options)
-        return super().quiet_original(operands, {"reduction": "sum"}) / operands["weight"].sum()
+        parameters, weight = self.parameters(options), operands["weight"]
+        losses = super().quiet_original(operands, parameters | {"reduction": "none"}) * weight
+        if parameters["reduction"] != "mean":
+            return losses if parameters["reduction"] == "none" else losses.sum()
+        return losses.sum() / weight.sum() if self.divides_by_weights else losses.mean()
 
 
 class L1DropIn(RegressionDropIn):
@@ -108,14 +106,23 @@ class L1DropIn(RegressionDropIn):
     anchors = True
 
     def call_original(self, names: Names, tensors: Tensors, values: Values) -> Any:
-        if "weight" not in names or is_dynamo_compiling() or not has_torch_function(tensors):
-            return super().call_original(names, tensors, values)
-        return Op.announce(self, names, tensors, values)  # the original would leave out `weight`
+        """The original leaves out `weight` where it meets a `__torch_function__`, as in a graph."""
+        if "weight" in names and is_dynamo_compiling():
+            super().call_original(names, tensors, values)  # for its errors
+            weighted: Any = self.meant_by(names, tensors)
+            operands, options = (
+                zip(names, tensors, strict=True),
+                zip(self.options, values, strict=True),
+            )
+            return weighted.quiet_original(dict(operands), dict(options))
+        if "weight" in names and has_torch_function(tensors):
+            return Op.announce(self, names, tensors, values)
+        return super().call_original(names, tensors, values)
 
 
-class WeightedL1DropIn(WeightedMeanDropIn, L1DropIn):
+class WeightedL1DropIn(WeightedDropIn, L1DropIn):
     operator = miopy.WeightedL1Loss  # type: ignore[assignment]
-    anchors = False
+    anchors, autocast_name = False, "aten::sum"
 
     def output(self, problem: Any, options: Options, widens: bool) -> TensorDescriptor:
         return super().output(problem, options, widens and problem.sums_elements)
@@ -125,8 +132,9 @@ class MSEDropIn(RegressionDropIn):
     operator, modules = miopy.MSELoss, (torch.nn.MSELoss,)
 
 
-class WeightedMSEDropIn(WeightedMeanDropIn, MSEDropIn):
+class WeightedMSEDropIn(WeightedDropIn, MSEDropIn):
     operator = miopy.WeightedMSELoss  # type: ignore[assignment]
+    autocast_name = "aten::pow.Tensor_Scalar"
 
 
 class SmoothL1DropIn(RegressionDropIn):
@@ -143,7 +151,7 @@ class HuberDropIn(RegressionDropIn):
 
 class WeightedHuberDropIn(WeightedDropIn, HuberDropIn):
     operator = miopy.WeightedHuberLoss  # type: ignore[assignment]
-    typed_by = ("input", "weight")
+    typed_by, divides_by_weights = ("input", "weight"), False
 
 
 class MarginRankingDropIn(PointwiseDropIn):

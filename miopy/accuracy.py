@@ -25,6 +25,9 @@ class Answer(NamedTuple):
         terms = self.terms + other.terms + np.abs(self.value) + np.abs(other.value)
         return Answer(self.value + other.value, terms)
 
+    def minus(self, other: "Answer") -> "Answer":
+        return self.plus(other.scaled(-1))
+
     def summed(self, dims: tuple[int, ...] | None = None) -> "Answer":
         terms = np.abs(self.value) + self.terms
         return Answer(np.sum(self.value, axis=dims), np.sum(terms, axis=dims))

@@ -40,6 +40,8 @@ class RowFormula:
     """How many it adds up over all rows."""
     row_floats: int = 0
     """With `column_sums`, the size of `Op::Row`."""
+    gathers: bool = False
+    """Whether it must read an element of a row, by an index, before it can add any."""
     row_order: Sequence[int] | None = None
     """The other dims in the order that numbers the rows, where two problems must agree on that."""
     defines: Mapping[str, int | str] = field(default_factory=dict)

@@ -34,7 +34,7 @@ struct Loss : LossDefaults {
   // As in PyTorch, a gap that is NaN does not count.
   MIOPY_INLINE void add(Statistics& s, const Target& t, const Element& x) const {
     const float gap = x.in[0] + (x.is_padding ? 0 : t.offset), rate = P == 2 ? gap : 1;
-    if (gap > 0 && x.index != t.index) s.sum[powers] += gap * rate, s.sum[rates] += rate;
+    if (gap > 0 && x.index != afresh(t.index)) s.sum[powers] += gap * rate, s.sum[rates] += rate;
   }
 
   MIOPY_INLINE float value(const Statistics& s, const Target& t) const {
@@ -48,7 +48,7 @@ struct Loss : LossDefaults {
 
   MIOPY_INLINE Values<1> gradients(const Slopes& row, const Target& t, const Element& x) const {
     const float gap = fmaxf(x.in[0] + t.offset, 0);
-    return {x.index == t.index ? row.at_target : row.factor * (P == 2 ? gap : gap > 0)};
+    return {x.index == afresh(t.index) ? row.at_target : row.factor * (P == 2 ? gap : gap > 0)};
   }
 };
 

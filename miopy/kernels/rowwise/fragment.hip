@@ -52,12 +52,14 @@ struct Geometry {
 
 // Fills in what follows from the element's index: its columns, whatever their strides.
 MIOPY_INLINE void fetch_columns(Element& x, const Tensors& tensors, const Geometry& geometry) {
-  const bool exists = u32(x.index) < u32(geometry.length);
-  x.is_padding = !exists;
+  const auto place = [&] { return u32(ROWS ? afresh(x.index) : x.index); };
   Columns::each([&](auto column) {
-    const i64 offset = geometry.along(exists ? x.index : 0).of[column.slot];
+    const u32 index = place();
+    const bool exists = index < u32(geometry.length);
+    const i64 offset = geometry.along(exists ? index : 0).of[column.slot];
     x.column[column.index] = load_or<1>(tensors[column] + offset, exists, 0)[0];
   });
+  x.is_padding = place() >= u32(geometry.length);
 }
 
 template <int N>

@@ -55,7 +55,9 @@ struct Tile : TileDefaults {
   MIOPY_INLINE int members() const { return 1 << members_log2; }
 
   MIOPY_INLINE int item_index(int i) const { return member() + (i << members_log2); }
-  MIOPY_INLINE bool has_item(int i) const { return i < MIN_ITEMS || i < held; }
+  MIOPY_INLINE bool has_item(int i) const {
+    return i < MIN_ITEMS || i < (ROWS ? afresh(held) : held);
+  }
 
   MIOPY_INLINE void load(i64) {
     MIOPY_UNROLL

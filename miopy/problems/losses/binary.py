@@ -53,4 +53,4 @@ class BinaryLogit:
         return linear.plus(Answer((positive + negative) * np.log1p(np.exp(-np.abs(self.x)))))
 
     def slope(self, positive: Array, negative: Array) -> Answer:
-        return Answer(negative * self.yes).plus(Answer(-positive * self.no))
+        return Answer(negative * self.yes).minus(Answer(positive * self.no))

@@ -57,14 +57,13 @@ class CosineEmbeddingLoss(RowLoss):
         a, b, target = arrays["input1"], arrays["input2"], np.expand_dims(arrays["target"], -1)
         first, second = (total(x * x, self.dims) + _EPS for x in (a, b))
         product, scale = Answer(a * b).totalled(self.dims), 1 / np.sqrt(first * second)
-        gap = product.scaled(scale).plus(
-            Answer(-np.where(target == 1, 1.0, as_float32(self.margin)))
-        )
+        wanted = np.where(target == 1, 1.0, as_float32(self.margin))
+        gap = product.scaled(scale).minus(Answer(wanted))
         loss = np.where(target == 1, -gap.value, np.where(target == -1, rectified(gap.value), 0.0))
         share = np.where(target == 1, -1.0, np.where((target == -1) & (gap.value >= 0), 1.0, 0.0))
         kink = Answer(gap.value, np.where(target == -1, gap.terms, 0.0))
         slopes = (
-            Answer(y).plus(product.scaled(-x / square))
+            Answer(y).minus(product.scaled(x / square))
             for x, y, square in ((a, b, first), (b, a, second))
         )
         return [

@@ -20,7 +20,7 @@ class KLDivLoss(Divergence):
     @staticmethod
     def value(input: Array, target: Array, log_target: bool) -> Answer:
         p, log = (np.exp(target), target) if log_target else (target, np.log(target))
-        return weighed(np.where(np.isnan(input), 1.0, p), Answer(log).plus(Answer(-input)))
+        return weighed(np.where(np.isnan(input), 1.0, p), Answer(log).minus(Answer(input)))
 
     @staticmethod
     def derivatives(input: Array, target: Array, log_target: bool) -> list[Answer]:

@@ -38,6 +38,7 @@ class MultiMarginLoss(ClassIndices, RowLoss):
             self.dims,
             rows=rows,
             sums=2,
+            gathers=True,
             defines={**defines, "P": self.p},
             buffers=["input", *buffers],
             arguments=[*arguments, self.input.strides[-1], self.margin, 1 / self.classes],

@@ -47,7 +47,7 @@ class ProbabilityCrossEntropyLoss(ClassScores, RowLoss):
         logs = LogSoftmax.normalised(x, self.dims)
         # The exponential magnifies the rounding of its argument.
         p = weighed(np.exp(logs.value), Answer(1.0, logs.terms))
-        by_input = weighed(total(wanted, self.dims), p).plus(Answer(-wanted))
+        by_input = weighed(total(wanted, self.dims), p).minus(Answer(wanted))
         by_target = weighed(np.where((x == -np.inf) & (wanted == 0), 0.0, -kept * weight), logs)
         return [weighed(-wanted, logs).totalled(self.dims), by_input, by_target]
 

@@ -31,11 +31,9 @@ class SigmoidFocalLoss(BinaryLoss):
         miss, weight = t * z.no + (1 - t) * z.yes, positive * t + negative * (1 - t)
         focus, entropy = miss**gamma, z.entropy(t, 1 - t)
         by_miss = entropy.scaled(np.where(miss == 0, 0.0, gamma * focus / miss))
-        by_x = weighed(z.yes * z.no, by_miss.scaled(1 - 2 * t)).plus(
-            z.slope(t, 1 - t).scaled(focus)
-        )
-        by_t = (
-            by_miss.scaled(z.no).plus(by_miss.scaled(-z.yes)).plus(weighed(focus, Answer(-input)))
-        )
-        by_t = by_t.scaled(weight).plus(entropy.scaled((positive - negative) * focus))
-        return [entropy.scaled(weight * focus), by_x.scaled(weight), by_t]
+        by_x = weighed(z.yes * z.no, by_miss.scaled(1 - 2 * t))
+        by_x = by_x.plus(z.slope(t, 1 - t).scaled(focus))
+        by_t = by_miss.scaled(z.no).minus(by_miss.scaled(z.yes))
+        by_t = by_t.minus(weighed(focus, Answer(input))).scaled(weight)
+        by_weight = entropy.scaled((positive - negative) * focus)
+        return [entropy.scaled(weight * focus), by_x.scaled(weight), by_t.plus(by_weight)]

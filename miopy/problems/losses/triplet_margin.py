@@ -53,13 +53,12 @@ class TripletMarginLoss(RowLoss):
         (near, pull), (far, push), (across, swapped) = (
             p_norm(x - y + eps, p, self.dims) for x, y in pairs
         )
-        lead = far.plus(across.scaled(-1)) if self.swap else Answer(-1.0)
-        gap = near.plus(Answer(-np.minimum(far.value, across.value), far.terms)).plus(
-            Answer(margin)
-        )
+        lead = far.minus(across) if self.swap else Answer(-1.0)
+        nearer = Answer(np.minimum(far.value, across.value), far.terms)
+        gap = near.minus(nearer).plus(Answer(margin))
         push = beyond_kink(lead, (1 - np.sign(lead.value)) / 2, push)
         swapped = beyond_kink(lead, (1 + np.sign(lead.value)) / 2, swapped)
-        slopes = pull.plus(push.scaled(-1)), pull.plus(swapped).scaled(-1), push.plus(swapped)
+        slopes = pull.minus(push), pull.plus(swapped).scaled(-1), push.plus(swapped)
         return [
             Answer(rectified(gap.value), gap.terms),
             *(beyond_kink(gap, gap.value >= 0, each) for each in slopes),

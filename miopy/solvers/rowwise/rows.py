@@ -79,7 +79,7 @@ class Rows(RowSolver):
         return None
 
     def preference(self, work: Work) -> float:
-        is_short = work.length < (64 if work.formula.rows else 256)
+        is_short = work.length < (24 if work.formula.gathers else 64 if work.formula.rows else 256)
         return 4 if work.is_ragged and is_short else 6
 
     def guess(self, work: Work, device: Device) -> Config:
@@ -90,7 +90,8 @@ class Rows(RowSolver):
             return _resident(work, ceil_power_of_two(vectors)) or {}
         # Four lanes' vectors fill two sectors, and a ragged row's edges need more lanes.
         items = 4 if work.inputs <= 2 else 2
-        lanes = max(ceil_power_of_two(ceil_div(vectors, items)), 8 if work.is_ragged else 4)
+        for_edges = work.vector if work.formula.gathers else 8
+        lanes = max(ceil_power_of_two(ceil_div(vectors, items)), for_edges if work.is_ragged else 4)
         # Two blocks of 512 on a compute unit overlap their phases, as one of 1024 cannot. A row
         # that takes one pass only gains nothing by staying in registers.
         buckets = ITEMS if work.formula.rows or work.formula.columns or items < 4 else (4, 8)

@@ -60,6 +60,12 @@ def test_multi_margin_on_one_row(input, target, device):
     assert_like_pytorch("multi_margin_loss", *randn(device, input), index, reduction="none")
 
 
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean"])
+@pytest.mark.parametrize("shape", [(0, 3), (3, 0)])
+def test_probabilities_of_nothing(shape, reduction, device):
+    assert_like_pytorch("cross_entropy", *randn(device, shape, shape), reduction=reduction)
+
+
 def test_a_hinge_on_its_kink_passes_the_gradient(device):
     def leaves(*rows):
         return [torch.tensor([row], device=device, requires_grad=True) for row in rows]

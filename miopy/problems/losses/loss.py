@@ -1,6 +1,6 @@
 """What all losses share."""
 
-from typing import ClassVar, Literal
+from typing import Annotated, ClassVar, Literal
 
 import numpy as np
 from pydantic import Field
@@ -11,6 +11,9 @@ from miopy.plan import KERNELS
 from miopy.problems.declaration import Operator
 
 FORMULAS = KERNELS / "losses"
+Reduction = Annotated[
+    Literal["none", "sum", "mean"], Field(description="How the positions' losses are combined.")
+]
 
 
 class Loss(Operator):
@@ -18,9 +21,7 @@ class Loss(Operator):
     target_values: ClassVar[Literal["any", "signs", "probabilities"]] = "any"
     """What the target is meant to hold, and so what is drawn for it."""
 
-    reduction: Literal["none", "sum", "mean"] = Field(
-        "mean", description="How the positions' losses are combined."
-    )
+    reduction: Reduction = "mean"
     save: bool = Field(False, description='Also write "saved", which makes the backward cheaper.')
 
     def sample(self, name: str, shape: tuple[int, ...], rng: np.random.Generator) -> Array:

@@ -35,6 +35,11 @@ class ProbabilityCrossEntropyLoss(ClassScores, RowLoss):
         smoothing = as_float32(self.label_smoothing)
         return 1 - smoothing, smoothing / max(self.classes, 1)
 
+    @property
+    def mean_of(self) -> int:
+        """As in PyTorch, a mean over no classes is NaN."""
+        return super().mean_of if self.classes or self.reduction != "mean" else 0
+
     def loss_formula(self) -> RowFormula:
         source = FORMULAS / "probability_cross_entropy.hip"
         columns = ["weight"] if self.weight else []

@@ -6,7 +6,7 @@ from pydantic import Field
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
 from miopy.problems.losses.binary import BinaryLogit, BinaryLoss
-from miopy.problems.losses.loss import FORMULAS, weighed
+from miopy.problems.losses.loss import FORMULAS, Reduction, weighed
 
 
 class SigmoidFocalLoss(BinaryLoss):
@@ -17,6 +17,7 @@ class SigmoidFocalLoss(BinaryLoss):
     compiled_in = {"gamma": 2.0}  # noqa: RUF012
     call_signature = "input, target, alpha, gamma, reduction"
 
+    reduction: Reduction = "none"
     alpha: float = Field(0.25, description="The positive class's share of the weight, or -1.")
     gamma: float = Field(2.0, ge=0, description="How much less an easy element counts.")
 

@@ -1,7 +1,8 @@
 // A launch's tensors, and the pieces of them that a thread holds in registers.
 //
-// Macros: PHASE; the KEPT_RANK and ALONG_RANK of the indexers; and PACKED, to keep 16-bit elements
-// packed between passes.
+// Macros: PHASE; the KEPT_RANK and ALONG_RANK of the indexers; UNIT_COLUMNS if the columns are
+// contiguous, so that their addresses need no registers; and PACKED, to keep 16-bit elements packed
+// between passes.
 #pragma once
 #include "early_launch.hip"
 #include "rowwise/op.hip"
@@ -52,14 +53,14 @@ struct Geometry {
 
 // Fills in what follows from the element's index: its columns, whatever their strides.
 MIOPY_INLINE void fetch_columns(Element& x, const Tensors& tensors, const Geometry& geometry) {
-  const auto place = [&] { return u32(ROWS ? afresh(x.index) : x.index); };
+  const auto place = [&] { return ROWS ? afresh(x.index) : x.index; };
   Columns::each([&](auto column) {
-    const u32 index = place();
-    const bool exists = index < u32(geometry.length);
-    const i64 offset = geometry.along(exists ? index : 0).of[column.slot];
+    const int index = place();
+    const bool exists = u32(index) < u32(geometry.length);
+    const i64 offset = UNIT_COLUMNS ? index : geometry.along(exists ? index : 0).of[column.slot];
     x.column[column.index] = load_or<1>(tensors[column] + offset, exists, 0)[0];
   });
-  x.is_padding = place() >= u32(geometry.length);
+  x.is_padding = u32(place()) >= u32(geometry.length);
 }
 
 template <int N>

@@ -48,5 +48,5 @@ def beyond_kink(gap: Answer, share: Array, slope: Answer) -> Answer:
     unsure = np.abs(gap.value) < TERM_TOLERANCE * gap.terms
     value, terms = slope.scaled(share * 1.0)
     return Answer(
-        value, np.where(unsure, slope.terms + np.abs(slope.value) / TERM_TOLERANCE, terms)
+        value, np.where(unsure, slope.terms + 2 * np.abs(slope.value) / TERM_TOLERANCE, terms)
     )

@@ -31,7 +31,9 @@ def p_norm(x: Array, p: float, dims: tuple[int, ...]) -> tuple[Answer, Answer]:
         return Answer(norm), Answer(slope)
     if math.isinf(p):  # float32 may see a tie where there is none
         near = np.where(np.abs(ratio - 1) < TERM_TOLERANCE, 1.0, 0.0)
-        return Answer(norm), Answer(slope, near * (total(near, dims) != powers) / TERM_TOLERANCE)
+        return Answer(norm), Answer(
+            slope, 2 * near * (total(near, dims) != powers) / TERM_TOLERANCE
+        )
     # A power magnifies the rounding of its logarithm.
     root, power = (1 + np.log(powers)) / abs(p), abs(p - 1) * (1 + np.abs(np.log(ratio)))
     terms = np.where(slope == 0, 0.0, np.abs(slope) * (power + root * abs(p - 1)))

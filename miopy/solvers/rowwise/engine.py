@@ -92,6 +92,7 @@ def _launch(work: Work, step: _Pass, layout: Sequence[Argument]) -> Launch:
             "ROW_FLOATS": formula.row_floats,
             "KEPT_RANK": len(kept),
             "ALONG_RANK": len(work.along),
+            "UNIT_COLUMNS": work.has_contiguous_columns,
             "PHASE": walk.phase,
         },
         includes=[formula.source],

@@ -96,8 +96,9 @@ class Rows(RowSolver):
         # that takes one pass only gains nothing by staying in registers.
         buckets = ITEMS if work.formula.rows or work.formula.columns or items < 4 else (4, 8)
         two_passes = work.outputs and work.formula.sums
-        # Each block of a total takes a ticket, which only the lightest rows can afford.
-        block = 256 if work.formula.totals and work.itemsize * work.inputs > 2 else 128
+        # Each block of a total takes a ticket, so as a rule fewer and larger ones do better.
+        is_light = work.itemsize * work.inputs <= 2 and not work.formula.gathers
+        block = 256 if work.formula.totals and not (is_light or work.is_ragged) else 128
         for widest in (512, MAX_LANES) if two_passes else (256,):
             if resident := _resident(work, min(lanes, widest), block, buckets):
                 return resident

@@ -83,6 +83,11 @@ class Work:
         return len(self.along) == 1 and all(stride == 1 for stride in read)
 
     @property
+    def has_contiguous_columns(self) -> bool:
+        strides = self.along[0].strides[len(self.itemsizes) :][: len(self.formula.columns)]
+        return not strides or (len(self.along) == 1 and all(stride == 1 for stride in strides))
+
+    @property
     def is_ragged(self) -> bool:
         """Whether a contiguous row may begin or end inside a vector."""
         starts = [stride for dim in self.kept for stride in self.strides(dim)]

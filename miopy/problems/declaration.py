@@ -25,7 +25,7 @@ Output = Annotated[TensorDescriptor | None, _IS_OUTPUT]
 """The type of a field that names an output, and may describe it. Its default is None."""
 
 
-class Variant(NamedTuple):
+class VariantOf(NamedTuple):
     """The calls of another operator's function that mean new mathematics: those with `operand`."""
 
     of: type["Operator"]
@@ -45,7 +45,7 @@ class Operator(Problem):
     """The operands that have a gradient."""
     integer_operands: ClassVar[tuple[str, ...]] = ("target",)
     """Those that need not be floats."""
-    variant_of: ClassVar[Variant | None] = None
+    variant_of: ClassVar[VariantOf | None] = None
     """Set where PyTorch has one function for this operator and another."""
     call_signature: ClassVar[str] = ""
     """The fields that its function takes, as in "input, dim, *, dtype=output_dtype"."""
@@ -277,7 +277,7 @@ def own_parameter_names(operator: type[Operator]) -> list[str]:
     return [name for name in parameter_names(operator) if name not in ("output_dtype", "save")]
 
 
-def variants(operator: type[Operator]) -> dict[type[Operator], Variant]:
+def variants(operator: type[Operator]) -> dict[type[Operator], VariantOf]:
     """The built-in operators that some calls of this one's function mean."""
     declared = ((each, each.variant_of) for each in names.BUILT_IN.values())
     return {each: variant for each, variant in declared if variant and variant.of is operator}

@@ -70,7 +70,7 @@ class Op:
         self.differentiable = operator.differentiable
         self.integer_operands = operator.integer_operands
         self.variants: list[tuple[Op, str, bool]] = []
-        """Each with the fields of its `Variant`. They have this one's signature."""
+        """Each with the fields of its `VariantOf`. They have this one's signature."""
         self.updates = operator.updated_operands is not Operator.updated_operands
         self._saves = issubclass(operator, Loss)
         self.autocast_devices: Names = ("cpu", "cuda") if self._saves else ()

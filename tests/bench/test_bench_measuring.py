@@ -62,6 +62,7 @@ def variants(op):
         return [{"dim": 1}, {"mode": "instance", "alpha": 0.3, "beta": 0.7}]
     more = {"weight": tensor(7), "ignore_index": 2} if issubclass(BUILT_IN[op], ClassLoss) else {}
     more |= moved(BUILT_IN[op], float) | choices(BUILT_IN[op])[-1] | {"reduction": "mean"}
+    more |= {"label_smoothing": 0.1, "softcap": 2.0, "z_loss": 0.1} if "capped" in op else {}
     more |= {"target": tensor(7, 1)} if op == "mse_loss" else {}
     return [{"reduction": "none"}, {"reduction": "sum"}, more]
 

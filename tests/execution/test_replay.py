@@ -100,7 +100,6 @@ def test_a_replay_gives_the_launches_that_planning_does(op, families, planned, c
     assert len(planned) < 0.7 * 40 * families
 
 
-@pytest.mark.filterwarnings("ignore:reduction")
 @pytest.mark.parametrize("op", BUILT_IN)
 def test_new_rows_and_scalars_through_functional_are_not_planned(op, planned):
     operator, function = BUILT_IN[op], getattr(functional, op)
@@ -110,6 +109,7 @@ def test_new_rows_and_scalars_through_functional_are_not_planned(op, planned):
         problem = operator.training_case(miopy.TensorDescriptor(shape=(rows, 8, *plane)))
         scalars = dict.fromkeys(moved, 1 / rows) | ({"dim": -1} if "softmax" in op else {})
         scalars |= {name: value for name, value in problem if name in ("training", "num_groups")}
+        scalars |= {"reduction": "batchmean"} if op == "kl_div" else {}  # its mean warns
         arrays = samples.sample(problem := problem.model_copy(update=scalars))
         answers = samples.expected(problem, arrays)
         result = function(**arrays, **scalars)

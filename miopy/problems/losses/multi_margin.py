@@ -59,8 +59,8 @@ class MultiMarginLoss(ClassIndices, RowLoss):
         slopes = Answer(
             np.where(labels.hits, -value, rates.value), np.where(labels.hits, terms, rates.terms)
         )
-        factor = labels.weights / self.classes
-        return [labels.masked(each.scaled(factor)) for each in (powers.totalled(self.dims), slopes)]
+        both = (each.scaled(labels.weights) for each in (powers.totalled(self.dims), slopes))
+        return [labels.masked(each.scaled(1 / self.classes)) for each in both]
 
     @classmethod
     def sample_cases(cls) -> Iterable[SampleCase]:

@@ -9,7 +9,7 @@ from pydantic import Field
 from miopy.accuracy import Answer, total
 from miopy.dtypes import Array, as_float32
 from miopy.problems.activations.log_softmax import LogSoftmax
-from miopy.problems.declaration import Variant
+from miopy.problems.declaration import VariantOf
 from miopy.problems.losses.class_scores import ClassScores
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.losses.loss import FORMULAS, weighed
@@ -22,7 +22,7 @@ class ProbabilityCrossEntropyLoss(ClassScores, RowLoss):
     """Minus the sum over the classes of target * weight * log_softmax(input)."""
 
     op = "cross_entropy_on_probabilities"
-    variant_of = Variant(CrossEntropyLoss, "target", floats_only=True)
+    variant_of = VariantOf(CrossEntropyLoss, "target", floats_only=True)
     differentiable = ("input", "target")
     target_values = "probabilities"
 
@@ -53,7 +53,9 @@ class ProbabilityCrossEntropyLoss(ClassScores, RowLoss):
         # The exponential magnifies the rounding of its argument.
         p = weighed(np.exp(logs.value), Answer(1.0, logs.terms))
         by_input = weighed(total(wanted, self.dims), p).minus(Answer(wanted))
-        by_target = weighed(np.where((x == -np.inf) & (wanted == 0), 0.0, -kept * weight), logs)
+        by_target = weighed(
+            np.where((x == -np.inf) & (wanted == 0), 0.0, weight), logs.scaled(-kept)
+        )
         return [weighed(-wanted, logs).totalled(self.dims), by_input, by_target]
 
     @classmethod

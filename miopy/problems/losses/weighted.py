@@ -10,7 +10,7 @@ from pydantic import Field
 
 from miopy.accuracy import Answer
 from miopy.dtypes import Array
-from miopy.problems.declaration import Variant
+from miopy.problems.declaration import VariantOf
 from miopy.problems.losses.loss import FORMULAS
 from miopy.problems.losses.pointwise_loss import RegressionLoss
 from miopy.problems.problem import SAVED
@@ -30,7 +30,7 @@ from miopy.problems.tensor import TensorDescriptor, dense, expect_shape
 class WeightedLoss(RegressionLoss):
     """Each element of the loss that it is a variant of, times its weight."""
 
-    variant_of: ClassVar[Variant]
+    variant_of: ClassVar[VariantOf]
     formula_struct: ClassVar[str] = "Weighted"
     formula: ClassVar[Path] = FORMULAS / "weighted.hip"
     differentiable: ClassVar[tuple[str, ...]] = ("input", "target", "weight")

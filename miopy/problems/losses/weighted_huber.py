@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from miopy.problems.declaration import Variant
+from miopy.problems.declaration import VariantOf
 from miopy.problems.losses.huber import HuberLoss
 from miopy.problems.losses.weighted import WeightedLoss
 
@@ -11,6 +11,6 @@ class WeightedHuberLoss(WeightedLoss):
     """weight * the Huber loss. As in PyTorch, its mean divides by the count."""
 
     op = "weighted_huber_loss"
-    variant_of = Variant(HuberLoss, "weight")
+    variant_of = VariantOf(HuberLoss, "weight")
 
     delta: float = Field(1.0, gt=0, description="Where the loss turns linear.")

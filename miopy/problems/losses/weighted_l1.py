@@ -1,6 +1,6 @@
 """The L1 loss, with a weight for each element."""
 
-from miopy.problems.declaration import Variant
+from miopy.problems.declaration import VariantOf
 from miopy.problems.losses.l1 import L1Loss
 from miopy.problems.losses.weighted import WeightedMeanLoss
 
@@ -9,4 +9,4 @@ class WeightedL1Loss(WeightedMeanLoss):
     """weight * |input - target|."""
 
     op = "weighted_l1_loss"
-    variant_of = Variant(L1Loss, "weight")
+    variant_of = VariantOf(L1Loss, "weight")

@@ -111,9 +111,8 @@ class Op:
     def meant_by(self, names: Names, tensors: Tensors) -> "Op":
         """The variant that takes this call, or else itself."""
         for variant, operand, floats_only in self.variants:
-            if operand in names and (
-                not floats_only or tensors[names.index(operand)].dtype in kinds.FLOATS
-            ):
+            given = tensors[names.index(operand)] if operand in names else None
+            if given is not None and (not floats_only or given.dtype in kinds.FLOATS):
                 return variant
         return self
 

@@ -24,6 +24,8 @@ from torch.utils.checkpoint import (
 from torch.utils.flop_counter import FlopCounterMode
 from torch_calls import upstream_for
 
+import miopy.torch
+
 
 class Feature(NamedTuple):
     run: object
@@ -67,6 +69,29 @@ def against_features(columns, one_in, keep=lambda title, feature: True):
                     marks.append(pytest.mark.long if (row + index) % one_in else pytest.mark.full)
                 label = "-".join([title, *column, device])
                 yield pytest.param(feature, *column, device, marks=marks, id=label)
+
+
+def check_layer(layer, name, feature, device, monkeypatch):
+    """`layer(name, is_ours)` takes two matrices, and if it is ours calls the operator `name`."""
+
+    def run(is_ours):
+        if feature.is_slow:
+            torch.compiler.reset()
+        torch.manual_seed(0)
+        inputs = [torch.randn(6, 8).to(device).requires_grad_() for _ in range(2)]
+        return feature.run(layer(name, is_ours).to(device), inputs)
+
+    if feature.fallback not in (None, EXPORT):
+        monkeypatch.delenv("MIOPY_STRICT")
+    with miopy.torch.report() as report:
+        ours = run(True)
+    with as_reference(feature):
+        theirs = run(False)
+    torch.testing.assert_close(ours, theirs, rtol=feature.tolerance, atol=feature.tolerance)
+    if feature.fallback is None:
+        assert report.served[name] and not report.fallbacks
+    elif feature.fallback:
+        assert {reason for _, reason in report.fallbacks} == {feature.fallback}
 
 
 def leaves(model, inputs):

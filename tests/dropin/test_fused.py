@@ -4,7 +4,7 @@ import inspect
 
 import pytest
 import torch
-from features import EXPORT, against_features, as_reference
+from features import against_features, check_layer
 from torch.nn import functional as F
 from torch_calls import NAMES, evaluate
 
@@ -124,24 +124,7 @@ def test_every_built_in_is_in_a_table():
 
 @pytest.mark.parametrize(("feature", "name", "device"), list(CASES))
 def test_each_feature(feature, name, device, monkeypatch):
-    def run(is_ours):
-        if feature.is_slow:
-            torch.compiler.reset()
-        torch.manual_seed(0)
-        inputs = [torch.randn(6, 8).to(device).requires_grad_() for _ in range(2)]
-        return feature.run(Layer(name, is_ours).to(device), inputs)
-
-    if feature.fallback not in (None, EXPORT):
-        monkeypatch.delenv("MIOPY_STRICT")
-    with miopy.torch.report() as report:
-        ours = run(True)
-    with as_reference(feature):
-        theirs = run(False)
-    torch.testing.assert_close(ours, theirs, rtol=feature.tolerance, atol=feature.tolerance)
-    if feature.fallback is None:
-        assert report.served[name] and not report.fallbacks
-    elif feature.fallback:
-        assert {reason for _, reason in report.fallbacks} == {feature.fallback}
+    check_layer(Layer, name, feature, device, monkeypatch)
 
 
 def randn(device, *shape, dtype=torch.float32):

@@ -53,9 +53,8 @@ class ProbabilityCrossEntropyLoss(ClassScores, RowLoss):
         # The exponential magnifies the rounding of its argument.
         p = weighed(np.exp(logs.value), Answer(1.0, logs.terms))
         by_input = weighed(total(wanted, self.dims), p).minus(Answer(wanted))
-        by_target = weighed(
-            np.where((x == -np.inf) & (wanted == 0), 0.0, weight), logs.scaled(-kept)
-        )
+        is_masked = (x == -np.inf) & (wanted == 0)
+        by_target = weighed(np.where(is_masked, 0.0, weight), logs.scaled(-kept))
         return [weighed(-wanted, logs).totalled(self.dims), by_input, by_target]
 
     @classmethod

@@ -110,11 +110,8 @@ class L1DropIn(RegressionDropIn):
         if "weight" in names and is_dynamo_compiling():
             super().call_original(names, tensors, values)  # for its errors
             weighted: Any = self.meant_by(names, tensors)
-            operands, options = (
-                zip(names, tensors, strict=True),
-                zip(self.options, values, strict=True),
-            )
-            return weighted.quiet_original(dict(operands), dict(options))
+            options = dict(zip(self.options, values, strict=True))
+            return weighted.quiet_original(dict(zip(names, tensors, strict=True)), options)
         if "weight" in names and has_torch_function(tensors):
             return Op.announce(self, names, tensors, values)
         return super().call_original(names, tensors, values)
@@ -194,9 +191,8 @@ class DivergenceDropIn(ProbabilitiesDropIn):
         return "two reductions" if is_overruled else super().unserved(tensors, options)
 
     def messages(self, tensors: Tensors, options: Options) -> list[str]:
-        return super().messages(tensors, options) or [NOT_A_DIVERGENCE] * (
-            options["reduction"] == "mean"
-        )
+        own = [NOT_A_DIVERGENCE] if options["reduction"] == "mean" else []
+        return super().messages(tensors, options) or own
 
     def quiet_original(self, operands: Mapping[str, Tensor], options: Options) -> Tensor:
         if (parameters := self.parameters(options))["reduction"] != "mean":

@@ -4,6 +4,7 @@ Each feature takes a model and its inputs, and returns tensors to compare.
 """
 
 import copy
+import gc
 import io
 import pickle
 from concurrent.futures import ThreadPoolExecutor
@@ -54,8 +55,8 @@ def feature(fallback=None, refusal=..., tolerance=1e-5, is_slow=False, needs_gpu
 
 
 def as_reference(feature):
-    """The context for PyTorch's own run: it cannot compile a norm's sizes that depend on data."""
-    is_eager = feature.run is sizes_that_depend_on_data
+    """The context for PyTorch's own run: it cannot compile each of its functions in every way."""
+    is_eager = feature.is_slow and feature.fallback != EXPORT
     return torch.compiler.set_stance("force_eager") if is_eager else nullcontext()
 
 
@@ -348,6 +349,7 @@ def cuda_graph(model, inputs):
 
 @feature(needs_gpu=True)
 def graphed_callable(model, inputs):
+    gc.collect()  # an earlier one that is freed during a capture spoils it
     graphed = torch.cuda.make_graphed_callables(model, tuple(with_rows(inputs, len(inputs[0]))))
     return [result.clone() for result in step(model, inputs, graphed)]
 

@@ -48,6 +48,9 @@ CASES = [
 
 @pytest.mark.parametrize(("feature", "name", "device"), CASES)
 def test_each_feature(feature, name, device, monkeypatch):
+    is_dynamic_export = feature.run.__name__.startswith("exported") if feature.is_slow else False
+    if is_dynamic_export and "probabilities" in name and torch.__version__ < "2.13":
+        pytest.skip("this PyTorch exports probability targets for one size only")
     check_layer(Layer, name, feature, device, monkeypatch)
 
 

@@ -3,11 +3,29 @@
 from collections.abc import Mapping
 
 import torch
-from torch import Tensor
+from torch import SymInt, Tensor
 
 import miopy
 from miopy.torch.drop_ins.loss_drop_in import LossDropIn, as_numbers
 from miopy.torch.op import Options, Tensors, Values
+
+
+def _is_one(size: int) -> bool:
+    """One that depends on data is taken not to be."""
+    if not (torch.compiler.is_compiling() or isinstance(size, SymInt)):
+        return size == 1
+    from torch.fx.experimental.symbolic_shapes import statically_known_true
+
+    return statically_known_true(size == 1)
+
+
+def _broadcast(rows: Tensor, shapes: list[torch.Size]) -> Tensor:
+    """Sizes that do not fit each other are left for the problem to refuse."""
+    for dim in range(rows.dim() - 1):
+        for shape in shapes:
+            if _is_one(rows.shape[dim]) and not _is_one(shape[dim]):
+                rows = rows.expand([shape[dim] if d == dim else -1 for d in range(rows.dim())])
+    return rows
 
 
 class DistanceDropIn(LossDropIn):
@@ -17,10 +35,7 @@ class DistanceDropIn(LossDropIn):
         targets = tuple([as_numbers(t.detach() if t.requires_grad else t) for t in targets])
         shapes = [t.shape[:-1] for t in rows] + [t.shape for t in targets]
         if all(len(shape) == len(shapes[0]) for shape in shapes):
-            sizes = [[n for n in each if n != 1] or [1] for each in zip(*shapes, strict=True)]
-            if all(n == each[0] for each in sizes for n in each):
-                common = tuple([each[0] for each in sizes])
-                rows = tuple([t if t.shape[:-1] == common else t.expand(*common, -1) for t in rows])
+            rows = tuple([_broadcast(t, shapes) for t in rows])
         return rows + targets
 
     def unserved(self, tensors: Mapping[str, Tensor], options: Options) -> str | None:

@@ -88,7 +88,9 @@ def _time_steps(problems: Sequence[Operator], given: TensorSet) -> list[Timing]:
     for start in range(0, len(ours), _TURN):
         for times, calls in zip(spans, (theirs, ours), strict=True):
             times += map(_seconds, calls[start : start + _TURN])
-    torch.testing.assert_close(ours[-1](), theirs[-1](), rtol=1e-4, atol=1e-4)
+    for own, eager in zip(ours[-1](), theirs[-1](), strict=True):
+        known = ~eager.isnan()  # as KL's gradient by a target of 0 is not
+        torch.testing.assert_close(own[known], eager[known], rtol=1e-4, atol=1e-4)
     return [Timing(time_us=1e6 * statistics.mean(each)) for each in spans]
 
 

@@ -197,7 +197,7 @@ def test_an_optimizer_skips_a_weight_whose_upstream_gradient_is_none(device):
 def test_new_sizes_go_the_short_way_and_are_right(name, device, problems, monkeypatch):
     bound, bind = [], planning.bind
     monkeypatch.setattr(planning, "bind", lambda *given: bound.append(1) or bind(*given))
-    options = {"reduction": "sum"} if problem_of(name).caller_warning() else {}  # or none is short
+    options = {"reduction": "sum"} if name == "kl_div" else {}  # a call that warns is never short
     for rows in range(20, 28):
         assert_like_pytorch(name, *arguments(name, device, (rows, 5)), **options)
     assert len(bound) == 2

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import ClassVar, Literal
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field
 
@@ -127,6 +127,10 @@ class Divergence(PointwiseLoss):
     reduction: Literal["none", "sum", "mean", "batchmean"] = Field(  # type: ignore[assignment]
         "mean", description='How the losses are combined: "batchmean" is the mean of the pairs.'
     )
+
+    @classmethod
+    def training_case(cls, first: TensorDescriptor) -> Self:
+        return super().training_case(first).model_copy(update={"reduction": "batchmean"})
 
     @property
     def _mean_of(self) -> int:

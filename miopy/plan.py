@@ -81,7 +81,7 @@ class Launch:
 
     kernel: Kernel
     grid: int | tuple[int, ...]
-    block: int
+    block: int | tuple[int, ...]
     buffers: Sequence[Buffer]
     arguments: Sequence[Argument] = ()
     shared_bytes: int = 0

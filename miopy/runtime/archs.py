@@ -26,6 +26,11 @@ def infinity_cache_bytes(arch: str) -> int:
     return 128 << 20 if arch.startswith(("gfx103", "gfx11", "gfx12")) else 0
 
 
+def block_shared_bytes(arch: str) -> int:
+    """The most shared memory that one block can have."""
+    return (160 if arch.startswith("gfx95") else 64) << 10
+
+
 class ComputeUnit(NamedTuple):
     """What the blocks on one unit share. On RDNA it is a workgroup processor, at wave size 32."""
 

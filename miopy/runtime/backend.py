@@ -1,13 +1,18 @@
 """The two things that a backend is: a compiler and a driver."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, ClassVar, NamedTuple
 
+from miopy.errors import BackendError, CompileError
 from miopy.plan import Device
 from miopy.runtime.arguments import PackedLaunch
 from miopy.runtime.source import Source
+
+
+class UnusableGpu(BackendError):
+    """A backend has found its GPU's driver, and cannot work with it."""
 
 
 class Launcher(NamedTuple):
@@ -15,6 +20,21 @@ class Launcher(NamedTuple):
     """Takes a launch's grid, block and shared memory."""
     submit: Callable[[int], None]
     """Launches so on a stream, with the arguments that its buffer holds at that moment."""
+
+
+class Attempt(NamedTuple):
+    """All that a compiler is given."""
+
+    source: Source
+    arch: str
+    options: tuple[str, ...]
+
+
+class Room(NamedTuple):
+    """The most that a launch of a compiled kernel can have, on any device of its arch."""
+
+    threads: int
+    dynamic_shared_bytes: int
 
 
 class Compiler(ABC):
@@ -30,7 +50,43 @@ class Compiler(ABC):
         """A stand-in for any device of `arch`. Raises CompileError if the arch is unknown."""
 
     @abstractmethod
-    def compile(self, source: Source, arch: str) -> bytes: ...
+    def attempts(self, source: Source, arch: str) -> Iterator[Attempt]:
+        """The ways to compile it. The quickest comes first, and the last takes the most kernels."""
+
+    @abstractmethod
+    def run(self, attempt: Attempt) -> bytes:
+        """The code, or else CompileError."""
+
+    def check(self, attempt: Attempt, code: bytes) -> None:  # noqa: B027
+        """Raise CompileError if code that has compiled must not be used."""
+
+    @abstractmethod
+    def room(self, code: bytes, entry: str, arch: str) -> Room: ...
+
+    @abstractmethod
+    def listings(self, attempt: Attempt, code: bytes) -> dict[str, str]:
+        """The code as assembly, by the suffix of a file for it."""
+
+    def build(self, source: Source, arch: str) -> tuple[Attempt, bytes | CompileError]:
+        """The attempt that compiles, with its code; or else the last, with its error."""
+        for attempt in self.attempts(source, arch):
+            try:
+                code = self.run(attempt)
+            except CompileError as error:
+                failure = attempt, error
+                continue
+            try:
+                self.check(attempt, code)
+            except CompileError as error:
+                return attempt, error
+            return attempt, code
+        return failure
+
+    def compile(self, source: Source, arch: str) -> bytes:
+        _, result = self.build(source, arch)
+        if isinstance(result, CompileError):
+            raise result
+        return result
 
 
 class Driver(ABC):

@@ -11,7 +11,7 @@ from typing import Any
 from miopy.arrays import Place
 from miopy.errors import BackendError, TargetOutOfRange
 from miopy.plan import Kernel
-from miopy.runtime import backends, kernel_cache
+from miopy.runtime import backends, kernel_cache, signature
 from miopy.runtime.scratch import ScratchPool
 from miopy.runtime.source import assemble
 
@@ -51,7 +51,7 @@ class Context:
             )
         self.device = self.driver.devices[place.device]
         self.scratch = ScratchPool(self.driver, place.device)
-        self._functions: dict[str, Any] = {}
+        self._functions: dict[str, tuple[Any, signature.Parameters]] = {}
         self._spare_faults: list[Fault] = []
         self.fault = self._new_fault()
         """Where the calls that nobody waits for report."""
@@ -60,12 +60,14 @@ class Context:
     def active(self) -> contextlib.AbstractContextManager[None]:
         return self.driver.on(self.place.device)
 
-    def function(self, kernel: Kernel, aligned: bool) -> Any:
+    def function(self, kernel: Kernel, aligned: bool) -> tuple[Any, signature.Parameters]:
+        """The driver's function, and what it takes."""
         source = assemble(kernel, self.device, aligned)
         if source.digest not in self._functions:
             code = kernel_cache.compiled(source, self.device)
             with self.active():
-                self._functions.setdefault(source.digest, self.driver.load(code, source.entry))
+                function = self.driver.load(code, source.entry)
+            self._functions.setdefault(source.digest, (function, signature.parameters_of(code)))
         return self._functions[source.digest]
 
     def reserve(self, size: int) -> tuple[int, Allocation]:

@@ -6,45 +6,37 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cuda.bindings import driver, nvrtc
+from cuda.bindings import driver
 
-from miopy.errors import CompileError
 from miopy.plan import Device
 from miopy.runtime.arguments import PackedLaunch
-from miopy.runtime.backend import Launcher
+from miopy.runtime.backend import Launcher, UnusableGpu
+from miopy.runtime.cuda_compiler import OLDER_CUDA, CudaCompiler
 from miopy.runtime.gpu import GpuDriver
-from miopy.runtime.rtc import RuntimeCompiler
 
 _AWAITS_STREAM = b"miopy_awaits_stream"
 """A symbol that kernels/early_launch.hip leaves in the code."""
+_FIRST_DRIVERS = {12: 525, 13: 580}
+"""Of each major release of CUDA."""
 
 
-class CudaCompiler(RuntimeCompiler):
-    prefix = "nvrtc"
-    remedy = 'install the extra "miopy[cuda]"'
-    code_name = "CUBIN"
-    options = ("-std=c++17", "--device-as-default-execution-space")
-
-    def __init__(self) -> None:
-        super().__init__(nvrtc)
-        self._archs = [f"sm_{number}" for number in self._call("GetSupportedArchs")[0]]
-
-    def target(self, arch: str) -> Device:
-        if arch not in self._archs:
-            known = ", ".join(self._archs)
-            raise CompileError(f"NVRTC {self.version} does not know {arch!r}; it knows {known}")
-        return Device("cuda", arch, wave_size=32)
-
-    def _compile_program(self, program: Any, options: list[bytes]) -> int:
-        return int(nvrtc.nvrtcCompileProgram(program, len(options), options)[0])
-
-    def _destroy(self, program: Any) -> None:
-        self._call("DestroyProgram", program)
+def _expect_driver_for(cuda: int, version: int) -> None:
+    """A driver takes the calls and the code of any CUDA up to its own major release."""
+    if 0 < version // 1000 < cuda:
+        needed = (
+            f"driver {_FIRST_DRIVERS[cuda]} or later" if cuda in _FIRST_DRIVERS else "a newer one"
+        )
+        cure = f", or {OLDER_CUDA}" if version // 1000 == 12 else ""
+        raise UnusableGpu(
+            f"the NVIDIA driver is of CUDA {version // 1000}.{version % 1000 // 10}, and the "
+            f"installed cuda-bindings, of CUDA {cuda}, needs {needed}: upgrade the driver{cure}"
+        )
 
 
 class CudaDriver(GpuDriver):
     prefix = "cu"
     remedy = "the cuda backend needs an NVIDIA GPU and its driver"
+    cure = "see what nvidia-smi says of the driver"
     end_of_extra = 0
     status_type = driver.CUresult
 
@@ -53,7 +45,10 @@ class CudaDriver(GpuDriver):
         self._contexts: dict[int, int] = {}
 
     def _open(self) -> ctypes.CDLL:
-        return ctypes.CDLL("libcuda.so.1")
+        library, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
+        library.cuDriverGetVersion(ctypes.byref(version))
+        _expect_driver_for(driver.CUDA_VERSION // 1000, version.value)
+        return library
 
     def _describe(self, device: int) -> Device:
         def attribute(name: str) -> int:
@@ -116,15 +111,15 @@ class CudaDriver(GpuDriver):
         early.id = driver.CUlaunchAttributeID.CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION
         early.value.programmaticStreamSerializationAllowed = 1
         config = driver.CUlaunchConfig()
-        config.blockDimY = config.blockDimZ = 1
         config.attrs, config.numAttrs = [early], 1
         address, alive = self._extra(arguments)
         call = functools.partial(driver.cuLaunchKernelEx, config, function.handle, 0, address)
         configured = 0
 
         def configure(launch: PackedLaunch) -> None:
-            grid, config.blockDimX, config.sharedMemBytes, _ = launch
+            grid, block, config.sharedMemBytes, _ = launch
             config.gridDimX, config.gridDimY, config.gridDimZ = grid
+            config.blockDimX, config.blockDimY, config.blockDimZ = block
 
         def submit(stream: int, _alive: object = alive) -> None:
             nonlocal configured

@@ -12,10 +12,11 @@ from typing import Any, ClassVar, NamedTuple
 from miopy.errors import BackendError, OutOfMemoryError
 from miopy.plan import Device
 from miopy.runtime.arguments import PackedLaunch
-from miopy.runtime.backend import Driver, Launcher
+from miopy.runtime.backend import Driver, Launcher, UnusableGpu
 
 # These have the same values in both APIs.
 _OUT_OF_MEMORY = 2
+_NO_GPU = (34, 100, 101)  # a stub for a library, no device, and HIP's word for that
 _NON_BLOCKING = 1
 PORTABLE_AND_MAPPED = 1 | 2
 _BUFFER_POINTER, _BUFFER_SIZE = 1, 2
@@ -41,6 +42,8 @@ class GpuDriver(Driver):
     prefix: ClassVar[str]
     renamed: ClassVar[Mapping[str, str]] = {}
     remedy: ClassVar[str]
+    cure: ClassVar[str]
+    """Where to start, if a GPU is there and its driver fails."""
     end_of_extra: ClassVar[int]
     status_type: ClassVar[type]
     shared_memory_flags: ClassVar[int] = PORTABLE_AND_MAPPED
@@ -49,10 +52,15 @@ class GpuDriver(Driver):
         self._api = api
         self._stream = functools.lru_cache(256)(self._wrap_stream)
         try:
-            self._call("Init", 0)
-            self._library = self._open()
+            self._library = self._open()  # first, since the bindings garble the loader's message
+            (status,) = self._function("Init")(0)
+            if status:
+                error = self._error("Init", status)
+                raise error if status in _NO_GPU else UnusableGpu(f"{error}: {self.cure}")
             self.devices = [self._describe(i) for i in range(self._call("DeviceGetCount"))]
-        except RuntimeError as error:
+        except UnusableGpu:
+            raise
+        except (RuntimeError, OSError) as error:
             raise BackendError(f"no usable GPU ({error}): {self.remedy}") from error
         if not self.devices:
             raise BackendError(f"no GPU was found: {self.remedy}")
@@ -129,7 +137,7 @@ class GpuDriver(Driver):
 
         def configure(launch: PackedLaunch) -> None:
             nonlocal call
-            geometry = *launch.grid, launch.block, 1, 1, launch.shared_bytes
+            geometry = *launch.grid, *launch.block, launch.shared_bytes
             call = functools.partial(launch_kernel, function.handle, *geometry)
 
         def submit(stream: int, _alive: object = alive) -> None:

@@ -37,6 +37,7 @@ def _parameter_bytes(code: bytes, entry: str) -> int:
 class HipDriver(GpuDriver):
     prefix = "hip"
     remedy = "the hip backend needs an AMD GPU and ROCm"
+    cure = "see what rocminfo says of the driver"
     end_of_extra = 3
     status_type = hip.hipError_t
     shared_memory_flags = PORTABLE_AND_MAPPED | _COHERENT  # whatever HIP_HOST_COHERENT says

@@ -1,12 +1,13 @@
 """Compiling for AMD GPUs: hiprtc, through hip-python."""
 
 import re
-from contextlib import suppress
+from collections.abc import Iterator
 from typing import Any
 
 from miopy.errors import CompileError
 from miopy.plan import Device
-from miopy.runtime import archs, rocm
+from miopy.runtime import archs, disassembly, rocm
+from miopy.runtime.backend import Attempt, Room
 from miopy.runtime.code_object import resources
 from miopy.runtime.rtc import RuntimeCompiler
 from miopy.runtime.source import Source
@@ -50,8 +51,14 @@ class HipCompiler(RuntimeCompiler):
         most = 64 * 1024
         return Device("hip", arch, archs.wave_size(arch), shared_bytes=most, max_shared_bytes=most)
 
-    def compile(self, source: Source, arch: str) -> bytes:
-        code = self._code(source, arch)
+    def attempts(self, source: Source, arch: str) -> Iterator[Attempt]:
+        # kernels/miopy/hip_language.hip says why. Early releases of ROCm 6 lack the option.
+        if source.is_built_in:
+            yield self._attempt(source, arch, "--hiprtc-no-builtin-header")
+        yield from super().attempts(source, arch)
+
+    def check(self, attempt: Attempt, code: bytes) -> None:
+        source, arch, _ = attempt
         texts = (source.text, *(text for _, text in source.headers))
         if not source.is_built_in and any(map(_DECLARES_VECTORS.search, texts)):
             self._refuse_vector_comparisons(source, arch)
@@ -62,16 +69,17 @@ class HipCompiler(RuntimeCompiler):
                 f"{source.entry}: expected code of wave size {expected} for {arch}, got {got}: "
                 "see what HIPRTC_COMPILE_OPTIONS_APPEND holds"
             )
-        return code
 
-    def _code(self, source: Source, arch: str) -> bytes:
-        if source.is_built_in:  # kernels/miopy/hip_language.hip says why
-            with suppress(CompileError):  # early releases of ROCm 6 lack the option
-                return self._build(source, arch, "--hiprtc-no-builtin-header")
-        return self._build(source, arch)
+    def room(self, code: bytes, entry: str, arch: str) -> Room:
+        used = resources(code, entry)
+        return Room(used.max_block, archs.block_shared_bytes(arch) - used.shared_bytes)
+
+    def listings(self, attempt: Attempt, code: bytes) -> dict[str, str]:
+        return {".s": disassembly.listing(code, attempt.arch)}
 
     def _refuse_vector_comparisons(self, source: Source, arch: str) -> None:
-        text = self._build(source, arch, "-fgpu-rdc", "-Xclang", "-emit-llvm", result="Bitcode")
+        as_text = self._attempt(source, arch, "-fgpu-rdc", "-Xclang", "-emit-llvm")
+        text = self.run(as_text, result="Bitcode")
         if _VECTOR_COMPARISON.search(text) and _FLOAT_VECTOR.search(text):
             raise CompileError(
                 f"{source.entry} compares whole vectors, and hiprtc can give the wrong sign to the "

@@ -3,13 +3,14 @@
 import copy
 import ctypes
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from miopy.errors import BackendError
 from miopy.plan import Buffer, Kernel, Plan, Scratch
-from miopy.runtime.arguments import PackedLaunch
+from miopy.runtime import signature
+from miopy.runtime.arguments import Dtypes, PackedLaunch, dtypes_of
 from miopy.runtime.context import Context
 
 
@@ -18,6 +19,7 @@ class Step(NamedTuple):
 
     kernel: Kernel
     buffers: tuple[Buffer, ...]
+    dtypes: Dtypes
     has_dynamic_shared: bool
 
 
@@ -35,8 +37,17 @@ class Loaded(NamedTuple):
 
 def steps_of(plan: Plan) -> list[Step]:
     return [
-        Step(each.kernel, tuple(each.buffers), each.shared_bytes != 0) for each in plan.launches
+        Step(each.kernel, tuple(each.buffers), dtypes_of(each.arguments), each.shared_bytes != 0)
+        for each in plan.launches
     ]
+
+
+def buffers_of(steps: Sequence[Step], operands: Collection[str]) -> set[Buffer]:
+    """Those that some step takes. Each must be an operand or scratch."""
+    used = {buffer for step in steps for buffer in step.buffers} - {None}
+    if unknown := used.difference(operands, Scratch):
+        raise BackendError(f"a launch wants {unknown}, but the operands are {list(operands)}")
+    return used
 
 
 class Program:
@@ -45,11 +56,8 @@ class Program:
     def __init__(self, context: Context, steps: Sequence[Step], operands: Sequence[str]) -> None:
         self.context = context
         self.steps = steps
-        slots: list[Buffer] = [*operands, Scratch.WORKSPACE, Scratch.COUNTER, Scratch.FAULT]
-        used = {buffer for step in steps for buffer in step.buffers} - {None}
-        if unknown := used.difference(slots):
-            raise BackendError(f"a launch wants {unknown}, but the operands are {list(operands)}")
-        self._slots = slots
+        self._slots: list[Buffer] = [*operands, Scratch.WORKSPACE, Scratch.COUNTER, Scratch.FAULT]
+        used = buffers_of(steps, operands)
         self.takes_scratch = not used.isdisjoint(Scratch)
         self.leases = Scratch.COUNTER in used or Scratch.WORKSPACE in used
         sources = (Path(step.kernel.source) for step in steps)
@@ -88,7 +96,8 @@ class Program:
 
     def _function(self, step: Step, aligned: bool) -> tuple[Any, int]:
         context = self.context
-        function = context.function(step.kernel, aligned)
+        function, parameters = context.function(step.kernel, aligned)
+        signature.expect_match(step.kernel.name, parameters, step.buffers, step.dtypes)
         if not step.has_dynamic_shared:
             return function, 0
         with context.active():

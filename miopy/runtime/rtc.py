@@ -1,11 +1,12 @@
 """What hiprtc and NVRTC share: they have one interface under two prefixes."""
 
 from abc import abstractmethod
+from collections.abc import Iterator
 from typing import Any, ClassVar
 
 from miopy.errors import BackendError, CompileError
-from miopy.runtime.backend import Compiler
-from miopy.runtime.source import Source
+from miopy.runtime.backend import Attempt, Compiler
+from miopy.runtime.source import WITH_LANGUAGE, Source
 
 
 class RuntimeCompiler(Compiler):
@@ -33,11 +34,21 @@ class RuntimeCompiler(Compiler):
     @abstractmethod
     def _destroy(self, program: Any) -> None: ...
 
-    def compile(self, source: Source, arch: str) -> bytes:
-        return self._build(source, arch)
+    def attempts(self, source: Source, arch: str) -> Iterator[Attempt]:
+        yield self._attempt(source, arch)
+        if not source.is_built_in:
+            yield self._attempt(source, arch, WITH_LANGUAGE)
 
-    def _build(self, source: Source, arch: str, *extra: str, result: str = "") -> bytes:
-        options = [*self.options, *extra, f"--gpu-architecture={self.target(arch).arch}"]
+    def _attempt(self, source: Source, arch: str, *extra: str) -> Attempt:
+        target = f"--gpu-architecture={self.target(arch).arch}"
+        return Attempt(source, arch, (*self.options, *extra, target))
+
+    def _unexplained(self) -> str:
+        """What stands for the log of a failure that left none."""
+        return f"{self.prefix} gives no reason"
+
+    def run(self, attempt: Attempt, result: str = "") -> bytes:
+        source, arch, options = attempt
         names, texts = ([header[part].encode() for header in source.headers] for part in (0, 1))
         (program,) = self._call(
             "CreateProgram", source.text.encode(), b"kernel.hip", len(names), texts, names
@@ -45,7 +56,9 @@ class RuntimeCompiler(Compiler):
         try:
             if self._compile_program(program, [option.encode() for option in options]):
                 log = self._read(program, "ProgramLog").decode(errors="replace").strip("\0\n")
-                raise CompileError(f"{source.entry} does not compile for {arch}:\n{log}")
+                raise CompileError(
+                    f"{source.entry} does not compile for {arch}:\n{log or self._unexplained()}"
+                )
             return self._read(program, result or self.code_name)
         finally:
             self._destroy(program)

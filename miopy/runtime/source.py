@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import io
-import json
 import os
 import re
 from collections.abc import Mapping
@@ -22,9 +21,18 @@ _INCLUDE = re.compile(
 _HAS_INCLUDE = re.compile(r'\b__has_include\s*\(\s*[<"]([^">\n]+)[">]\s*\)')
 _IDENTIFIER = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 _NOT_FOUND = (
-    "{} is neither beside this file nor one of miopy's headers; "
-    "kernels cannot include system headers"
+    "{} is neither beside this file nor one of miopy's headers; kernels cannot include system "
+    "headers, but for hip/hip_runtime.h and a few others that the manual lists"
 )
+_STANDARD = re.compile(
+    r"hip/hip_(runtime|fp16|bfloat16|vector_types)\.h"
+    r"|(assert|float|limits|math|stddef|stdint|stdio)\.h"
+    r"|c(assert|float|limits|math|stddef|stdint|stdio)"
+)
+"""The headers that language/standard.hip stands for."""
+
+WITH_LANGUAGE = "-DMIOPY_LANGUAGE"
+"""The option that gives a plugin's kernel the whole of kernels/language."""
 
 Headers = tuple[tuple[str, str], ...]
 """The name and text of each."""
@@ -58,7 +66,6 @@ class _Gathered:
         *first, source = paths
         own = self._add(source)
         self.includes = _including([*map(self._add, first), own])
-        self.headers = tuple(self._headers.items())
         ours = KERNELS.resolve()
         self.is_built_in = all(path.is_relative_to(ours) for path in self._names)
         public = sorted(path for path in self._names if path.parent == ours / "miopy")
@@ -68,6 +75,15 @@ class _Gathered:
         lines = self._texts.pop(own).split("\n")
         others = (part for pair in self._texts.items() for part in pair)
         self.digest = digest(*lines, *others, *([self.includes] if first else []))
+
+        self._texts.clear()
+        self.signature = _including([self._add(KERNELS / "signature.hip")])
+        if not self.is_built_in:
+            language = _including([self._add(KERNELS / "language" / "language.hip")])
+            self.ours = f"#if defined(MIOPY_LANGUAGE)\n{language}#endif\n{self.ours}"
+        self.supplied = digest(*self._texts.values())
+        """A hash of those two, which are no part of the kernel."""
+        self.headers = tuple(self._headers.items())
 
     def _add(self, path: Path) -> str:
         real = path.resolve()
@@ -87,6 +103,8 @@ class _Gathered:
         def renamed(include: re.Match[str]) -> str:
             if (wanted := include[2]) and (found := find(wanted)):
                 return f'{include[1]}"{self._add(found)}"'
+            if wanted and _STANDARD.fullmatch(wanted):
+                return f'{include[1]}"{self._add(KERNELS / "language" / "standard.hip")}"'
             # A header that fails only if the compiler comes to it.
             refusal = f"miopy_refusal_{len(self._headers)}.hip"
             line = include.string.count("\n", 0, include.start()) + 1
@@ -101,7 +119,9 @@ class _Gathered:
 
 
 def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)
+    """A string literal that any compiler takes, whatever a path holds."""
+    legible = text.encode(errors="backslashreplace").decode()
+    return '"' + re.sub(r'[\\"\x00-\x1f]', lambda odd: f"\\{ord(odd[0]):03o}", legible) + '"'
 
 
 def _including(names: list[str]) -> str:
@@ -141,6 +161,11 @@ def assemble(kernel: Kernel, device: Device, aligned: bool) -> Source:
     }
     first, own = _define(kernel, platform), _define(kernel, kernel.defines)
     gathered = _files_of(kernel)
-    text = f'{first}{gathered.ours}#line 1 "<macros>"\n{own}{gathered.includes}'
-    whole = digest(kernel.name, first, own, gathered.digest)
+    before, after = first + gathered.ours, gathered.includes
+    # The emulator's tests vouch for the plans of the built-in kernels.
+    if device.backend == "cpu" or not gathered.is_built_in:
+        before += gathered.signature
+        after += f"MIOPY_DESCRIBE({kernel.name})\n"
+    text = f'{before}#line 1 "<macros>"\n{own}{after}'
+    whole = digest(kernel.name, first, own, gathered.digest, gathered.supplied)
     return Source(text, kernel.name, whole, gathered.is_built_in, gathered.headers)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import math
 import struct
 
 from miopy.runtime.code_object import resources
@@ -38,9 +39,10 @@ class Loaded:
     def bind(self, grid, block, dynamic_shared, extra):
         """Check a launch and take a copy of its arguments. The result runs it."""
         x, y, z = grid
-        fits = min(*grid, block) > 0 and x * block < 2**32 and max(y, z) <= 65536
+        fits = min(*grid, *block) > 0 and x * block[0] < 2**32 and max(y, z) <= 65536
         require(fits, "InvalidConfiguration", f"{grid} blocks of {block}")
-        require(block <= self.declared.max_block, "LaunchFailure", f"{block} exceeds the bounds")
+        threads = math.prod(block)
+        require(threads <= self.declared.max_block, "LaunchFailure", f"{block} exceeds the bounds")
         shared = self.declared.shared_bytes + dynamic_shared
         require(shared <= 64 << 10, "InvalidValue", f"{shared} bytes of shared memory")
         arguments = self._arguments(extra) if self.declared.parameters else b""

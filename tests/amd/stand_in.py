@@ -255,9 +255,8 @@ class StandIn:
         stream, kernel = self._find(handle, Stream), self.kernels[function]
         devices = kernel.device, stream.device, self.thread.device
         require(len(set(devices)) == 1, "InvalidDevice", f"kernel, stream, thread are on {devices}")
-        modelled = (block_y, block_z, parameters) == (1, 1, 0)
-        require(modelled, "NotSupported", "the stand-in takes flat blocks, and `extra` alone")
-        run = kernel.bind((x, y, z), block_x, dynamic_shared, extra)
+        require(not parameters, "NotSupported", "the stand-in takes `extra` alone")
+        run = kernel.bind((x, y, z), (block_x, block_y, block_z), dynamic_shared, extra)
 
         def work():
             run()

@@ -10,9 +10,8 @@ from miopy.bench import cases
 from miopy.execution.choice import ranked
 from miopy.runtime import backends, kernel_cache
 from miopy.runtime.code_object import resources
+from miopy.runtime.disassembly import disassemble
 from miopy.runtime.source import assemble
-
-from .disassembly import disassemble
 
 # What makes a block's writes visible to the device, in order, and what drops stale lines before it
 # reads, by LLVM's AMDGPU memory model.

@@ -1,6 +1,5 @@
 """hiprtc, and the code objects that it makes."""
 
-import functools
 import os
 import re
 import subprocess
@@ -64,19 +63,22 @@ def test_occupancy_is_what_llvm_reports(arch, block, floats, register):
       *x = tile[*x];
       asm volatile("" ::: "{register}");
     }}"""
-    build = functools.partial(backends.compiler("hip")._build, Source(text, "used", ""), arch)
+    compiler = backends.compiler("hip")
     lean, remarks = "--hiprtc-no-builtin-header", "-Rpass-analysis=kernel-resource-usage"
-    log = build(lean, remarks, result="ProgramLog").decode()
+    attempt = compiler._attempt(Source(text, "used", ""), arch, lean, remarks)
+    log = compiler.run(attempt, result="ProgramLog").decode()
     reported = re.search(r"Occupancy \[waves/SIMD\]: (\d+)", log)[1]
-    assert resources(build(lean)).occupancy == int(reported)
+    assert resources(compiler.run(attempt)).occupancy == int(reported)
 
 
 def test_a_built_in_kernel_compiles_with_and_without_hiprtcs_header():
     target, x = backends.target("gfx942"), miopy.TensorDescriptor(shape=(9, 99), dtype="float16")
     (launch,) = next(ranked(miopy.Softmax(input=x, dim=1), target)).plan.launches
     source, compiler = assemble(launch.kernel, target, True), backends.compiler("hip")
-    for options in (["--hiprtc-no-builtin-header"], []):  # early releases of ROCm 6 have it always
-        assert resources(compiler._build(source, "gfx942", *options)).name == source.entry
+    without, with_header = compiler.attempts(source, "gfx942")  # early ROCm 6 has it always
+    assert set(without.options) - set(with_header.options) == {"--hiprtc-no-builtin-header"}
+    for attempt in (without, with_header):
+        assert resources(compiler.run(attempt)).name == source.entry
 
 
 @pytest.mark.parametrize("code", [b"", b"\x7fELF" + bytes(100), b"\xff" * 4096], ids=len)

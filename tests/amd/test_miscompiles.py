@@ -13,9 +13,9 @@ import miopy
 from miopy.execution.cache import forget_choices
 from miopy.execution.choice import ranked
 from miopy.runtime import backends, kernel_cache
+from miopy.runtime.disassembly import disassemble
 from miopy.runtime.source import Source, assemble
 
-from .disassembly import disassemble
 from .launching import launched, nothing_loaded, on_both_archs
 
 RANDOM = np.random.default_rng(0)

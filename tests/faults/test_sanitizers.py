@@ -3,7 +3,6 @@
 import functools
 import shutil
 import subprocess
-import textwrap
 from pathlib import Path
 
 import pytest
@@ -36,9 +35,8 @@ def sanitized():
 def run_sanitized(code, **options):
     # Unoptimised code keeps every access for the sanitizers to see. With calls in place of inline
     # checks it also compiles in two thirds of the time, and compiling is most of these tests' cost.
-    flags = "-O0", "--param=asan-instrumentation-with-call-threshold=0"
-    setup = f"from miopy.runtime.cpu import HostCompiler; HostCompiler.options += {flags}\n"
-    return run_python(setup + textwrap.dedent(code), **options, **sanitized())
+    flags = " -O0 -g0 --param=asan-instrumentation-with-call-threshold=0"
+    return run_python(code, **options, **sanitized() | {"CXX": sanitized()["CXX"] + flags})
 
 
 def check(case):

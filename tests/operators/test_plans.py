@@ -4,7 +4,6 @@ import dataclasses
 import math
 from collections import defaultdict
 
-import cubin
 import numpy as np
 import pytest
 from smoke_cover import H100, planned, split, step_of
@@ -14,7 +13,7 @@ from miopy import Device, TensorDescriptor
 from miopy.execution.choice import ranked
 from miopy.plan import KERNELS
 from miopy.problems.losses.row_loss import RowLoss
-from miopy.runtime import arguments, backends, kernel_cache
+from miopy.runtime import arguments, backends, cubin, kernel_cache
 from miopy.runtime.source import assemble
 from miopy.solvers import SOLVERS
 from miopy.testing import cases
@@ -111,7 +110,8 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
     )
 
     text = "".join({text for k in every for _, text in assemble(k, H100, True).headers})
-    assert [path.name for path in KERNELS.rglob("*.hip") if str(path) not in text] == []
+    built_in = set(KERNELS.rglob("*.hip")) - set(KERNELS.glob("language/*"))  # that is for plugins
+    assert [path.name for path in built_in if str(path) not in text] == []
 
     steps = set(map(step_of, every))
     assert steps >= {

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 import miopy
-from miopy.runtime.cpu import Emulator, HostCompiler
+from miopy.runtime.cpu import Emulator
+from miopy.runtime.host_compiler import HostCompiler
 from runtime.kernels import launch, written
 
 VECTORS = '#include "miopy/vector.hip"'
@@ -33,7 +34,7 @@ def test_every_thread_of_a_grid_runs(counting, grid, block):
         ({"grid": (1, 1, 65536)}, "65535 blocks along y and z"),
         ({"grid": 2**22, "block": 1024}, r"under 2\^32 threads"),
         ({"arguments": [0] * 512}, "at most 4096 bytes"),
-        ({"arguments": [1.0]}, "expected 8 bytes of arguments, got 12"),
+        ({"arguments": [1.0]}, r"no parameter for arguments\[0\] \(float32\)"),
         ({"arguments": ["one"]}, "expected a number or a tuple"),
     ],
 )

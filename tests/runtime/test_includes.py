@@ -25,7 +25,7 @@ SUMS = {
     '#include "remark.hip"\n#include "remark.hip"': 2,
     '#if 0\n#include "once.hip"\n#endif\n#include "once.hip"': 1,
     '/*\n#include "once.hip"\n*/\n// #include "plus.hip"\n#include "once.hip"': 1,
-    '#if 0\n#include <cmath>\n#include NAME\n#endif\n/*\n#include "gone.hip"\n*/': 0,
+    '#if 0\n#include <vector>\n#include NAME\n#endif\n/*\n#include "gone.hip"\n*/': 0,
     '/* a */ # /* b */ include \\\n "plus.hip" /* c\n+ 5 */': 1,
     '#include "a.hip"\n#include "b.hip"': 11,
     '#include "self.hip"': 2,

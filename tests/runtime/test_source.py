@@ -22,8 +22,8 @@ def test_files_with_crlf_a_bom_and_odd_paths_compile(tmp_path):
 
 
 def test_a_system_header_is_refused_by_line(tmp_path):
-    with pytest.raises(miopy.CompileError, match=r"kernel\.hip:1: cmath .* system headers"):
-        launch(written(tmp_path, "", "", "#include <cmath>"))
+    with pytest.raises(miopy.CompileError, match=r"kernel\.hip:1: vector .* system headers"):
+        launch(written(tmp_path, "", "", "#include <vector>"))
 
 
 @pytest.mark.parametrize("defines", [{"A B": 1}, {"A": "1\n#error"}, {"A": "1\\"}])

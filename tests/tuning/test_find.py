@@ -8,7 +8,7 @@ import pytest
 from execution.toys import PROBLEM, SLOW, SOURCE, assert_solves, names, raises, toy
 
 import miopy
-from miopy.runtime.cpu import HostCompiler
+from miopy.runtime.host_compiler import HostCompiler
 
 pytestmark = [pytest.mark.usefixtures("no_solvers"), pytest.mark.filterwarnings("error")]
 

@@ -215,12 +215,14 @@ MIOPY_INLINE void expect_aligned(const void*, int) {}
 constexpr bool loads_unaligned = wave_size == 64;  // so that the emulator runs both ways
 constexpr bool unrolls_past_break = !loads_unaligned;
 
+#if !defined(MIOPY_LANGUAGE)  // which has them at the global scope
 struct alignas(8) uint2 {
   u32 x, y;
 };
 struct alignas(16) uint4 {
   u32 x, y, z, w;
 };
+#endif
 
 inline float half_to_float(u16 bits) {
   const u32 sign = u32(bits & 0x8000) << 16, magnitude = u32(bits & 0x7fff) << 13;
@@ -240,8 +242,8 @@ inline u32 pack_bfloats(float low, float high) {
   return bfloat_bits(low) | bfloat_bits(high) << 16;
 }
 inline float shuffle_xor(float x, int mask) {
-  const u32 lane = threadIdx.x % wave_size ^ mask;
-  return bit_cast<float>(emulator::launch->shuffle(bit_cast<u32>(x), lane));
+  const u32 lane = emulator::launch->lane ^ mask;
+  return bit_cast<float>(u32(emulator::launch->shuffle(bit_cast<u32>(x), lane, 0, 0).value));
 }
 inline float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
 inline float gradual_exp2(float x) { return exp2f(x); }
@@ -277,7 +279,7 @@ inline void expect_aligned(const void* p, int bytes) {
 template <class T>
 MIOPY_INLINE T* dynamic_shared() {
 #if defined(MIOPY_CPU)
-  return static_cast<T*>(emulator::launch->dynamic_shared);
+  return reinterpret_cast<T*>(emulator_dynamic_shared);
 #else
   extern __shared__ uint4 miopy_dynamic_shared[];
   return reinterpret_cast<T*>(miopy_dynamic_shared);

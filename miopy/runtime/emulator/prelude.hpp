@@ -1,30 +1,27 @@
-// HIP's language for a host compiler. It stands before each kernel, and includes no system header,
-// since those would triple the time that a kernel takes to compile.
+// The core of HIP's language for a host compiler; kernels/language has the rest. It stands before
+// each kernel, and includes no system header, since those would triple the time of a compile.
+#include "thread.hpp"
 
 #define __global__
 #define __device__
 #define __host__
 #define __forceinline__ inline
 #define __launch_bounds__(...)
-#define __shared__ static  // one block runs at a time
+// One block runs at a time. The alignment marks a variable as shared, and leaves a gap to fence.
+#define __shared__ static __attribute__((aligned(EMULATOR_SPACING)))
+
+extern "C" __attribute__((visibility("hidden"))) char emulator_dynamic_shared[];
 
 namespace emulator {
 
-static Launch* launch;
+static Launch* launch __attribute__((section(".data")));  // out of those gaps
 
 template <class T>
 T take(const char* arguments, unsigned long& offset) {
   offset = (offset + alignof(T) - 1) / alignof(T) * alignof(T) + sizeof(T);
   T value;
-  if (arguments) __builtin_memcpy(&value, arguments + offset - sizeof(T), sizeof(T));
+  __builtin_memcpy(&value, arguments + offset - sizeof(T), sizeof(T));
   return value;
-}
-
-template <class... Parameters>
-unsigned long parameter_bytes(void (*)(Parameters...)) {
-  unsigned long offset = 0;
-  (take<Parameters>(nullptr, offset), ...);
-  return offset;
 }
 
 template <class... Parameters>
@@ -62,13 +59,12 @@ inline float fmaxf(float a, float b) { return a > b || b != b ? a : b; }
 inline float fminf(float a, float b) { return a < b || b != b ? a : b; }
 inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
 
-// Follows the kernel, and gives the driver a way in.
-#define EMULATOR_ENTRY(name)                                                         \
-  EMULATOR_EXPORT unsigned long emulator_parameter_bytes() {                         \
-    return emulator::parameter_bytes(name);                                          \
-  }                                                                                  \
-  EMULATOR_EXPORT void emulator_bind(emulator::Launch* launch) {                     \
-    emulator::launch = launch;                                                       \
-    launch->wave_size = MIOPY_WAVE_SIZE;                                             \
-    launch->kernel = [](const char* arguments) { emulator::call(name, arguments); }; \
+// Follows the kernel, and gives the driver a way in. After the name come the size and alignment of
+// dynamic shared memory. As a common symbol it is linked last, so its unused part fences the rest.
+#define EMULATOR_ENTRY(name, ...)                                                          \
+  asm(".comm emulator_dynamic_shared, " #__VA_ARGS__ "\n.hidden emulator_dynamic_shared"); \
+  EMULATOR_EXPORT void emulator_bind(emulator::Launch* launch) {                           \
+    emulator::launch = launch;                                                             \
+    launch->wave_size = MIOPY_WAVE_SIZE;                                                   \
+    launch->kernel = [](const char* arguments) { emulator::call(name, arguments); };       \
   }

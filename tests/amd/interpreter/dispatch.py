@@ -8,8 +8,8 @@ import numpy as np
 from elftools.elf.elffile import ELFFile
 
 from miopy.runtime import code_object
+from miopy.runtime.disassembly import instructions
 
-from ..disassembly import instructions
 from .program import Program
 from .spaces import Flat, Global, Local
 from .waves import EXEC, Fault, Waves, uniform, words_of
@@ -69,8 +69,8 @@ class Kernel:
         try:
             self._describe(packet, grid, block, arguments, dynamic_shared)
             memory = Global(self._memory.bytes, self._memory.within_reach(device))
-            waves_a_block = -(-block // self._declared.wave_size)
-            at_once = max(_LANES_AT_ONCE // block, 1)
+            waves_a_block = -(-math.prod(block) // self._declared.wave_size)
+            at_once = max(_LANES_AT_ONCE // math.prod(block), 1)
             for first in range(0, math.prod(grid), at_once):
                 blocks = np.arange(first, min(first + at_once, math.prod(grid)))
                 waves = self._start(blocks, waves_a_block, grid, block, packet)
@@ -81,9 +81,8 @@ class Kernel:
         finally:
             self._memory.free(packet)
 
-    def _describe(self, packet, grid, block, arguments, dynamic_shared):
+    def _describe(self, packet, grid, shape, arguments, dynamic_shared):
         """Write HSA's dispatch packet, and after it the arguments, the hidden ones included."""
-        shape = block, 1, 1
         threads = map(math.prod, zip(grid, shape, strict=True))
         struct.pack_into("<4x3H2x3I", self._memory.view(packet, _PACKET_BYTES), 0, *shape, *threads)
         hidden = {"hidden_grid_dims": 3, "hidden_dynamic_lds_size": dynamic_shared}
@@ -116,9 +115,10 @@ class Kernel:
 
         threads = np.arange(waves_a_block * waves.lane.size, dtype=np.uint32)
         threads = np.tile(threads, blocks.size).reshape(waves.shape)
-        for index, word in enumerate(words_of(threads < block), EXEC):
+        for index, word in enumerate(words_of(threads < math.prod(block)), EXEC):
             waves.set_scalar(index, word)
-        waves.set_vector(0, threads)
+        x, y, z = np.unravel_index(threads % math.prod(block), block, order="F")
+        waves.set_vector(0, (x | y << 10 | z << 20).astype(np.uint32))  # both archs pack them
         return waves
 
     def _spaces(self, memory, blocks, waves_a_block, dynamic_shared):

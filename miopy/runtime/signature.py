@@ -1,0 +1,93 @@
+"""Holding a launch's buffers and arguments against the parameters that its kernel declares."""
+
+import itertools
+import struct
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from miopy.errors import BackendError
+from miopy.plan import Buffer
+from miopy.runtime.arguments import Dtypes
+
+_MARK = b"miopy's parameters:\0"
+"""kernels/signature.hip leaves this in the code, and then a row for each parameter."""
+_ROW = struct.Struct("=3I")
+_KINDS = {"p": "a pointer", "f": "a float", "i": "an integer", "s": "a struct"}
+_HINT = 'an int is an i64 and a float a float; Scalar(n, "int32") and NumPy scalars have their type'
+
+
+class Slot(NamedTuple):
+    """A parameter, or one pointer or number of a launch."""
+
+    kind: str
+    offset: int
+    size: int
+    name: str = ""
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.size
+
+    def __str__(self) -> str:
+        return self.name or _KINDS[self.kind] + f" of {self.size} bytes" * (self.kind != "p")
+
+
+Parameters: TypeAlias = tuple[Slot, ...] | None
+
+
+def parameters_of(code: bytes) -> Parameters:
+    """None if the code does not say."""
+    if (at := code.find(_MARK)) < 0:
+        return None
+    slots: list[Slot] = []
+    for row in itertools.count(at + len(_MARK), _ROW.size):
+        kind, size, alignment = _ROW.unpack_from(code, row)
+        if not kind:
+            break
+        end = slots[-1].end if slots else 0
+        slots.append(Slot(chr(kind), end + -end % alignment, size))
+    return tuple(slots)
+
+
+def _struct(dtypes: Dtypes) -> np.dtype[np.void]:
+    members = (_struct(each) if isinstance(each, tuple) else each for each in dtypes)
+    return np.dtype([(f"[{index}]", each) for index, each in enumerate(members)], align=True)
+
+
+def _numbers(dtype: np.dtype[np.generic], offset: int, name: str) -> Iterator[Slot]:
+    if dtype.fields is None:
+        kind = "i" if dtype.kind in "iu" else "f"
+        yield Slot(kind, offset, dtype.itemsize, f"{name} ({dtype})")
+    for index, (member, at, *_) in (dtype.fields or {}).items():
+        yield from _numbers(member, offset + at, name + index)
+
+
+def _fills(given: Slot, parameter: Slot) -> bool:
+    """A struct takes any members, and a pointer an address in an integer too."""
+    if parameter.kind == "s":
+        return parameter.offset <= given.offset and given.end <= parameter.end
+    kinds = "pi" if parameter.kind == "p" else parameter.kind
+    return given.kind in kinds and (given.offset, given.size) == (parameter.offset, parameter.size)
+
+
+def expect_match(
+    kernel: str, parameters: Parameters, buffers: Sequence[Buffer], dtypes: Dtypes
+) -> None:
+    """Raise BackendError unless each pointer and number arrives as what it is."""
+    if parameters is None:
+        return
+    pointers = [Slot("p", 8 * i, 8, f"the buffer {name!r}") for i, name in enumerate(buffers)]
+    given = [*pointers, *_numbers(_struct(dtypes), 8 * len(buffers), "arguments")]
+    for number, parameter in enumerate(parameters, 1):
+        within = list(itertools.takewhile(lambda each: each.offset < parameter.end, given))  # noqa: B023
+        wrong = next((each for each in within if not _fills(each, parameter)), None)
+        if wrong or not within:
+            raise BackendError(
+                f"{kernel}: parameter {number} is {parameter}, but the plan passes "
+                f"{wrong or next(iter(given), 'nothing')} for it; {_HINT}"
+            )
+        del given[: len(within)]
+    if given:
+        raise BackendError(f"{kernel}: it has no parameter for {given[0]}")

@@ -10,16 +10,23 @@ import miopy
 
 from .launching import on_both_archs
 
+UNINTERPRETED = plain_hip.check_block_votes, plain_hip.check_atomics, "doubles"
+"""The interpreter lacks some of their instructions, so for AMD they are only compiled."""
+
+
+def interpreted(every):
+    return [each for each in every if each not in UNINTERPRETED]
+
 
 @on_both_archs
-@pytest.mark.parametrize("check", plain_hip.CHECKS)
+@pytest.mark.parametrize("check", interpreted(plain_hip.CHECKS))
 def test_threads_together(hip, check, device):
     with tempfile.TemporaryDirectory() as folder:
         check(miopy.Handle("hip", device), Path(folder))
 
 
 @on_both_archs
-@pytest.mark.parametrize("group", plain_hip.EXPRESSIONS)
+@pytest.mark.parametrize("group", interpreted(plain_hip.EXPRESSIONS))
 def test_expressions(hip, group, device):
     with tempfile.TemporaryDirectory() as folder:
         plain_hip.check_expressions(miopy.Handle("hip", device), Path(folder), group)

@@ -150,8 +150,7 @@ def check_shuffles(handle, folder):
         *("__shfl_down(v, 5)", "__shfl_down(v, 2, 8)", "__shfl_xor(v, 17)", "__shfl_xor(v, 1, 2)"),
         *("__shfl_xor(float(v), 2)", "__shfl_down(v * 1ll << 33, 1) >> 33"),
         *("__popcll(__ballot(v % 4 == 0))", "__ballot(v % warpSize == 9)", "__lane_id()"),
-        *("__any(v == 70)", "__all(v != 70)", "__syncthreads_count(v % 3 == 0)"),
-        *("!!__syncthreads_or(v == 70)", "!!__syncthreads_and(v)", "warpSize"),
+        *("__any(v == 70)", "__all(v != 70)", "warpSize"),
     ]
     body = "const int v = threadIdx.x;"
     body += "".join(f"\nout[{i} * 128 + v] = {call};" for i, call in enumerate(calls))
@@ -164,10 +163,21 @@ def check_shuffles(handle, folder):
         *(v - lane + 3, v - v % 8 + 3, v - 3 * (lane >= 3), v - (v % 4 > 0)),
         *(v + 5 * (lane + 5 < wave), v + 2 * (v % 8 < 6), v ^ 17, v ^ 1),
         *(v ^ 2, v + (lane + 1 < wave), wave // 4, 1 << 9, lane),
-        *(v // wave == 70 // wave, v // wave != 70 // wave, 43, 1, 0, wave),
+        *(v // wave == 70 // wave, v // wave != 70 // wave, wave),
     ]
     for call, got, right in zip(calls, out, expected, strict=True):
         assert (got == right).all(), (call, got)
+
+
+def check_block_votes(handle, folder):
+    body = """
+        const int t = threadIdx.x;
+        out[t] = __syncthreads_count(t % 3 == 0);
+        out[128 + t] = !!__syncthreads_or(t == 70);
+        out[256 + t] = !!__syncthreads_and(t);"""
+    out = np.full((3, 128), -1, np.int32)
+    launch(written(folder, "int* out", body), out, block=128, handle=handle)
+    assert (out == [[43], [1], [0]]).all()
 
 
 def check_partial_shuffles(handle, folder):
@@ -244,6 +254,7 @@ def check_atomics(handle, folder):
 
 CHECKS = [
     check_shuffles,
+    check_block_votes,
     check_partial_shuffles,
     check_shared_memory,
     check_blocks_of_three_dims,

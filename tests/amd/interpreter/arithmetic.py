@@ -199,6 +199,7 @@ define("v_subb_co_u32 v_sub_co_ci_u32", "u32 mask <- u32 u32 mask",
 define("v_subbrev_co_u32 v_subrev_co_ci_u32", "u32 mask <- u32 u32 mask",
        lambda a, b, c: carried(wide(b) - a - c))
 define("v_add3_u32", "u32 <- u32 u32 u32", lambda a, b, c: a + b + c)
+define("v_sad_u32", "u32 <- u32 u32 u32", lambda a, b, c: np.maximum(a, b) - np.minimum(a, b) + c)
 define("v_xad_u32", "u32 <- u32 u32 u32", lambda a, b, c: (a ^ b) + c)
 define("v_mul_lo_{}", "T <- T T", operator.mul, "u16 u32")
 define("v_mad_{} v_mad_legacy_{}", "T <- T T T", lambda a, b, c: a * b + c, SHORTS)

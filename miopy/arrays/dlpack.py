@@ -100,17 +100,29 @@ def _export(array: Any, **stream: int) -> object:
         return array.__dlpack__(**stream, max_version=_VERSION)
 
 
+def _why_not_exported(array: object, error: Exception) -> str:
+    jax = sys.modules.get("jax")
+    if jax and isinstance(array, jax.core.Tracer):
+        return (
+            "expected an array with memory, got a JAX tracer, as under jax.jit, jax.grad and "
+            "jax.vmap: call miopy outside of those, or through jax.pure_callback"
+        )
+    return f"expected an array that DLPack can export: {error}"
+
+
 class Loan:
     """An array's memory, ready for work on `stream`. It may be freed with this object."""
 
     def __init__(self, array: Any, stream: int = 0) -> None:
         self._again = array, stream
-        place = _place(*array.__dlpack_device__())
         try:
+            place = _place(*array.__dlpack_device__())
             told = {} if place == HOST else {"stream": stream or _DEFAULT_STREAMS[place.backend]}
             self._capsule = _export(array, **told)
-        except BufferError as error:
-            raise OperandError(f"expected an array that DLPack can export: {error}") from None
+        except (OperandError, MemoryError):
+            raise
+        except Exception as error:
+            raise OperandError(_why_not_exported(array, error)) from error
         tensor, flags = _open(self._capsule)
         self._flags = flags.value
         shape = tuple(tensor.shape[: tensor.ndim])

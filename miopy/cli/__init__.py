@@ -1,6 +1,8 @@
 """The command line."""
 
 import functools
+import io
+import sys
 import warnings
 from collections.abc import Sequence
 from typing import Annotated, Any
@@ -61,6 +63,8 @@ def _start(
 
 def main(args: Sequence[str] | None = None) -> None:
     """Run a command, and exit. What a user can put right is one message, with no traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a path need not be text in any encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_, **__: complain(message, "warning")
         try:

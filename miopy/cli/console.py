@@ -26,6 +26,11 @@ def device_text(handle: Handle) -> str:
     return f"{handle.backend}, device {handle.device}: {device.name} ({device.arch})"
 
 
+def unit_of_time(handle: Handle) -> str:
+    """So that nobody takes the emulator's times for a GPU's."""
+    return "emulator us" if handle.backend == "cpu" else "us"
+
+
 def complain(message: object, kind: str = "error") -> None:
     print(f"miopy: {kind}: {message}", file=sys.stderr)
 

@@ -53,13 +53,26 @@ def selftest(
     backend: shared_options.Backend = None,
     device: shared_options.DeviceIndex = 0,
     full: Annotated[bool, typer.Option("--full", help="Run the Full tier, not Smoke.")] = False,
+    filter: Annotated[
+        str | None,
+        typer.Option(
+            metavar="PATTERNS",
+            help="Select cases by name, as --gtest_filter does: '*Softmax*:*NLL*-*BFP16*'.",
+        ),
+    ] = None,
+    list_only: Annotated[
+        bool, typer.Option("--list", help="Print the cases' names, and run none.")
+    ] = False,
 ) -> None:
     """Run the conformance suite on a device, and print a report."""
     from miopy import testing
+    from miopy.testing.selection import selected
 
     handle = Handle(backend, device)
+    if list_only:
+        return print(*selected(handle, full, filter), sep="\n")
     with progress_bar("checking") as advance:
-        report = testing.selftest(handle, full=full, progress=advance)
+        report = testing.selftest(handle, full=full, filter=filter, progress=advance)
     print(report)
     if not report.passed:
         raise MiopyError("the self-test failed; please paste the report above into a bug report")

@@ -11,7 +11,7 @@ from miopy.problems import Operator, Problem, TensorDescriptor, command, names
 from miopy.problems.declaration import operand_names
 from miopy.solvers.registry import load_plugins
 
-DIRECTION, WANTED = "--direction", "--wanted"
+DIRECTION, WANTED, CONFIG = "--direction", "--wanted", "--config"
 
 
 def operator_named(op: str) -> type[Operator]:
@@ -63,6 +63,11 @@ class Options:
 
 
 options_of = functools.cache(Options)
+
+
+def has_own_config(op: str) -> bool:
+    """Whether `--config` is a parameter of the operator's, and so pins no solver's config."""
+    return CONFIG in options_of(operator_named(op)).parameters.values()
 
 
 class _Line:

@@ -1,48 +1,53 @@
 """`miopy compile`: fill a kernel cache for a workload, with no GPU."""
 
-import multiprocessing
+import math
 import os
-from collections.abc import Generator, Iterable, Iterator, Mapping
-from concurrent.futures import ProcessPoolExecutor
-from concurrent.futures.process import BrokenProcessPool
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import typer
 
 from miopy import settings
 from miopy.bench.cases import published
-from miopy.cli import workload
+from miopy.cli import compile_pool, workload
+from miopy.cli.compile_pool import Variant
 from miopy.cli.console import complain, counted, print_table, progress_bar
 from miopy.errors import CompileError, MiopyError
-from miopy.plan import Config, Device, Plan
+from miopy.execution.choice import planned
+from miopy.plan import Config, Device, Launch, Plan
 from miopy.problems import Problem
 from miopy.problems.command import command_line
 from miopy.problems.problem import SAVED
-from miopy.runtime import backends, code_object, files, kernel_cache
-from miopy.runtime.source import Source, assemble
+from miopy.runtime import arguments, backends, code_object, files, kernel_cache, signature
+from miopy.runtime.program import buffers_of, steps_of
+from miopy.runtime.source import assemble
 from miopy.solvers import registry
 from miopy.tuning import database, keys
 
 _Tuned = dict[tuple[str, str], list[Config]]
+_SHOWN = -24
+"""Where a kernel's name is cut short, in the table and in a dump."""
 
 
-class Variant(NamedTuple):
-    """One file of a kernel cache."""
+@dataclass
+class _Wanted:
+    """A kernel of the workload."""
 
-    source: Source
-    device: Device
-    aligned: bool
+    solver: str
+    variant: Variant
+    launches: list[Launch] = field(default_factory=list)
 
 
-def variants(plan: Plan, device: Device) -> Iterator[Variant]:
-    """All that a device needs to run a plan, whatever the pointers."""
+def variants(plan: Plan, device: Device) -> Iterator[tuple[Variant, Launch | None]]:
+    """All that a device needs to run a plan, whatever the pointers, each with what it is for."""
     for source in backends.compiler(device.backend).support:  # the first device's serves all
-        yield Variant(source, backends.driver(device.backend).devices[0], aligned=True)
+        yield Variant(source, backends.driver(device.backend).devices[0], aligned=True), None
     for launch in plan.launches:
         for aligned in (True, False):
-            yield Variant(assemble(launch.kernel, device, aligned), device, aligned)
+            yield Variant(assemble(launch.kernel, device, aligned), device, aligned), launch
 
 
 def _tuned_configs() -> _Tuned:
@@ -56,52 +61,47 @@ def _tuned_configs() -> _Tuned:
 
 
 def _plans(
-    problem: Problem, device: Device, tuned: _Tuned, exhaustive: bool
+    problem: Problem, device: Device, tuned: _Tuned, exhaustive: bool, only: str | None
 ) -> Iterator[tuple[str, Plan]]:
     """Each solver's first guess and tuned configs: whatever `execute` or `find` may launch."""
     if SAVED in problem.inputs:  # only the forward can make that
-        yield from _plans(problem.operator, device, tuned, exhaustive)
+        yield from _plans(problem.operator, device, tuned, exhaustive, only)
+    if only and registry.named(only) not in registry.survey(problem, device).applicable:
+        return
     texts = list(map(keys.text_of, keys.keys_of(problem)))
-    solvers, failures = registry.candidates(problem, device), {}
+    solvers, failures = registry.candidates(problem, device, only), {}
     for solver in solvers:
         stored = [config for text in texts for config in tuned.get((text, solver.name), [])]
+        plans = []
         try:
             for index, config in enumerate(solver.configs(problem, device)):
                 if not index or exhaustive or config in stored:
-                    yield solver.name, solver.plan(problem, device, config)
+                    plans.append(planned(problem, device, solver, config).plan)
         except Exception as error:
             failures[solver.name] = registry.failure(solver, error)
+        for plan in plans:
+            buffers_of(steps_of(plan), problem.operands)
+            yield solver.name, plan
     if len(failures) == len(solvers):
         raise registry.no_solver(problem, failures)
 
 
-def _build(variant: Variant) -> bytes | CompileError:
-    try:
-        return kernel_cache.compile_now(variant.source, variant.device)
-    except CompileError as error:
-        return error
+def _dump(folder: Path, path: Path, wanted: _Wanted, texts: Mapping[str, str]) -> None:
+    name = path.name[:_SHOWN] + ("" if wanted.variant.aligned else "-unaligned")
+    files.make_folder(folder := folder / wanted.variant.device.arch / wanted.solver, 0o777)
+    for suffix, text in texts.items():
+        with files.replacing(folder / f"{name}{suffix}") as draft:
+            draft.write_text(text, "utf-8", "backslashreplace")
 
 
-def _built(pending: list[Variant], jobs: int) -> Generator[bytes | CompileError, None, None]:
-    if min(jobs, len(pending)) < 2:
-        yield from map(_build, pending)
-        return
-    # Not threads, since hiprtc may take a lock for a whole compile; and not forks, since this
-    # process has loaded the compilers.
-    pool = ProcessPoolExecutor(min(jobs, len(pending)), multiprocessing.get_context("spawn"))
-    try:
-        yield from pool.map(_build, pending)
-    except BrokenProcessPool:
-        raise CompileError("a compiler crashed or was killed; try fewer --jobs") from None
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
-def _store(pending: Mapping[Path, Variant], jobs: int) -> int:
-    """Compile each variant into its file. Returns how many did not compile."""
+def _store(pending: Mapping[Path, _Wanted], jobs: int, dump: Path | None) -> int:
+    """Compile each kernel into its file. Returns how many did not compile."""
     failures = 0
-    with progress_bar("compiling") as advance, closing(_built([*pending.values()], jobs)) as built:
-        for done, (path, code) in enumerate(zip(pending, built, strict=True), 1):
+    results = compile_pool.built([each.variant for each in pending.values()], jobs, bool(dump))
+    with progress_bar("compiling") as advance, closing(results):
+        for done, (path, (code, texts)) in enumerate(zip(pending, results, strict=True), 1):
+            if dump and pending[path].launches:
+                _dump(dump, path, pending[path], texts)
             if isinstance(code, CompileError):
                 complain(code)
                 failures += 1
@@ -111,12 +111,53 @@ def _store(pending: Mapping[Path, Variant], jobs: int) -> int:
     return failures
 
 
-def _print_resources(kernels: Mapping[Path, tuple[str, Variant]]) -> None:
+def _expect_launchable(wanted: _Wanted, code: bytes) -> None:
+    """Raise what a launch would, on any device of the arch."""
+    (source, device, _), parameters = wanted.variant, signature.parameters_of(code)
+    room = backends.compiler(device.backend).room(code, source.entry, device.arch)
+    for launch in wanted.launches:
+        _, block, shared_bytes, _ = arguments.packed(launch)
+        dtypes = arguments.dtypes_of(launch.arguments)
+        signature.expect_match(source.entry, parameters, tuple(launch.buffers), dtypes)
+        if math.prod(block) > room.threads:
+            raise MiopyError(
+                f"{source.entry}: expected at most the {room.threads} threads of its "
+                f"__launch_bounds__, got a block of {launch.block}"
+            )
+        if shared_bytes > room.dynamic_shared_bytes:
+            raise MiopyError(
+                f"{source.entry}: expected at most {room.dynamic_shared_bytes} bytes of dynamic "
+                f"shared memory, got {shared_bytes}"
+            )
+
+
+def _count_unlaunchable(kernels: Mapping[Path, _Wanted]) -> int:
+    complaints: dict[str, None] = {}
+    for path, wanted in kernels.items():
+        try:
+            if wanted.launches and (code := kernel_cache.read(path)):
+                _expect_launchable(wanted, code)
+        except MiopyError as error:
+            complaints[
+                f"{wanted.solver} cannot launch on {wanted.variant.device.arch}: {error}"
+            ] = None
+    for complaint in complaints:
+        complain(complaint)
+    return len(complaints)
+
+
+def _print_resources(kernels: Mapping[Path, _Wanted]) -> None:
     rows = []
-    for path, (solver, variant) in kernels.items():
+    for path, wanted in kernels.items():
+        solver, variant = wanted.solver, wanted.variant
         if variant.device.backend == "hip" and (code := kernel_cache.read(path)):
             used = code_object.resources(code)
-            what = variant.device.arch, solver, path.name[:-24], "yes" if variant.aligned else "no"
+            what = (
+                variant.device.arch,
+                solver,
+                path.name[:_SHOWN],
+                "yes" if variant.aligned else "no",
+            )
             registers = used.vector_registers, used.scalar_registers, used.spills
             memory = used.scratch_bytes, used.shared_bytes
             rows.append((*what, *registers, *memory, used.wave_size, used.occupancy))
@@ -152,6 +193,13 @@ def compile(
             help="A folder for MIOPY_SYSTEM_CACHE to name. Default: the user's cache.",
         ),
     ] = None,
+    solver: Annotated[
+        str | None, typer.Option(help="Compile this solver only, for the problems that it serves.")
+    ] = None,
+    dump: Annotated[
+        Path | None,
+        typer.Option(metavar="FOLDER", help="Write each kernel's source, options and assembly."),
+    ] = None,
     exhaustive: Annotated[
         bool, typer.Option("--exhaustive", help="Compile each solver's whole space of configs.")
     ] = False,
@@ -162,28 +210,34 @@ def compile(
     """Compile a workload's kernels ahead of time. It needs no GPU."""
     devices = [backends.target(name) for name in arch]
     folder = output / kernel_cache.user_folder().name if output else kernel_cache.user_folder()
+    if solver:
+        registry.named(solver)
     tuned, failures = _tuned_configs(), 0
-    kernels: dict[Path, tuple[str, Variant]] = {}
+    kernels: dict[Path, _Wanted] = {}
     for problem in _problems(file):
         try:
             for device in devices:
-                for solver, plan in _plans(problem, device, tuned, exhaustive):
-                    for variant in variants(plan, device):
+                for name, plan in _plans(problem, device, tuned, exhaustive, solver):
+                    for variant, launch in variants(plan, device):
                         path = kernel_cache.path_of(variant.source, variant.device, folder)
-                        kernels.setdefault(path, (solver, variant))
+                        wanted = kernels.setdefault(path, _Wanted(name, variant))
+                        wanted.launches += filter(None, [launch])
         except MiopyError as error:
             complain(f"{command_line(problem)}: {error}")
             failures += 1
+    if solver and not (kernels or failures):
+        raise MiopyError(f"{solver} serves none of these problems; `miopy find` says why")
 
-    pending = {
-        path: variant for path, (_, variant) in kernels.items() if not kernel_cache.read(path)
-    }
-    for parent in {path.parent for path in pending} if output else ():
+    missing = [path for path in kernels if not kernel_cache.read(path)]
+    for parent in {path.parent for path in missing} if output else ():
         files.make_folder(parent, 0o755)  # a folder to deploy is for other users too
-    broken = _store(pending, jobs or len(os.sched_getaffinity(0)))
-    compiled, failures = len(pending) - broken, failures + broken
+    pending = kernels if dump else {path: kernels[path] for path in missing}
+    broken = _store(pending, jobs or len(os.sched_getaffinity(0)), dump)
+    failures += broken + _count_unlaunchable(kernels)
     _print_resources(kernels)
-    kept = len(kernels) - len(pending)
+    compiled, kept = len(pending) - broken, len(kernels) - len(pending)
     print(f"compiled {counted(compiled, 'kernel')} into {folder.parent}; {kept:,} already there")
+    if dump:
+        print(f"their sources, options and assembly are in {dump}")
     if failures:
         raise MiopyError(f"the cache is incomplete, after {counted(failures, 'failure')}")

@@ -10,8 +10,9 @@ import typer
 
 from miopy.bench.traffic import fewest_bytes
 from miopy.cli import miopen, npy, options, shared_options
-from miopy.cli.console import config_text, counted, device_text
+from miopy.cli.console import config_text, counted, device_text, unit_of_time
 from miopy.cli.miopen_bases import BASES
+from miopy.cli.pinning import pinned
 from miopy.dtypes import Array
 from miopy.execution.choice import ranked
 from miopy.execution.solution import Solution
@@ -21,10 +22,17 @@ from miopy.runtime.handle import Handle
 from miopy.tuning import samples
 from miopy.tuning.trial import Trial
 
+_EMULATED = ", which say nothing of a GPU"
 
-def _choose(problem: Problem, handle: Handle, solver: str | None, verifies: bool) -> Solution:
+
+def _choose(
+    problem: Problem, handle: Handle, solver: str | None, verifies: bool, config: str | None = None
+) -> Solution:
     """What `execute` would take, which is printed before anything can fail on the device."""
-    choice = next(ranked(problem, handle.properties, solver))
+    choices = ranked(problem, handle.properties, solver)
+    choice = (
+        next(choices) if config is None else pinned(problem, handle.properties, choices, config)
+    )
     if not verifies:
         choice.expect_sound(problem)
     solution = Solution(problem, choice, handle.properties, handle)
@@ -64,11 +72,12 @@ def _verify(trial: Trial, solution: Solution, wanted: bool) -> None:
     _print("verified", f"yes, against the float64 reference{caveat}")
 
 
-def _time(trial: Trial, solution: Solution, measurements: int = 1) -> None:
+def _time(trial: Trial, solution: Solution, handle: Handle, measurements: int = 1) -> None:
     time_us = statistics.median(trial.time(solution) for _ in range(measurements))
     size = fewest_bytes(solution.problem)
-    _print("time", f"{time_us:,.2f} us")
-    _print("bandwidth", f"{size / time_us / 1e3 if time_us else 0:,.3f} GB/s, for {size:,} bytes")
+    rate, is_emulated = size / time_us / 1e3 if time_us else 0, handle.backend == "cpu"
+    _print("time", f"{time_us:,.2f} {unit_of_time(handle)}{_EMULATED * is_emulated}")
+    _print("bandwidth", f"{rate:,.3f} GB/s{' on the emulator' * is_emulated}, for {size:,} bytes")
 
 
 def run(
@@ -77,6 +86,10 @@ def run(
     backend: shared_options.Backend = None,
     device: shared_options.DeviceIndex = 0,
     solver: shared_options.SolverName = None,
+    config: Annotated[
+        str | None,
+        typer.Option(metavar="'NAME=VALUE ...'", help="Use the config that has these settings."),
+    ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random data.")] = 0,
     data: Annotated[
         list[str] | None,
@@ -91,6 +104,8 @@ def run(
     """Run one problem, verify it and time it."""
     if help:
         shared_options.show_problem_help(context, args)
+    if args and config is not None and options.has_own_config(args[0]):
+        args, config = [*args, f"{options.CONFIG}={config}"], None
     paths = npy.paths_of(data or ())
     arrays = {name: npy.load(path) for name, path in paths.items()}
     problem = options.parse(args or (), {name: npy.layout_of(a) for name, a in arrays.items()})
@@ -98,14 +113,14 @@ def run(
     if results:
         npy.expect_room(results, problem.outputs, drawn, paths)
     handle = Handle(backend, device)
-    solution = _choose(problem, handle, solver, verify)
+    solution = _choose(problem, handle, solver, verify, config)
     if drawn:
         _print("random", ", ".join(drawn))
     with Trial(problem, handle, operands, is_given=bool(arrays)) as trial:
         if results:  # first, since wrong ones are the most worth a look
             npy.save(results, trial.run(solution) | drawn)
         _verify(trial, solution, verify)
-        _time(trial, solution)
+        _time(trial, solution, handle)
 
 
 def driver(
@@ -131,10 +146,10 @@ def driver(
         with Trial(problem, handle) as trial:
             _verify(trial, solution, command.verify)
             if command.time:
-                _time(trial, solution, command.iterations)
+                _time(trial, solution, handle, command.iterations)
             if command.wall:
                 start = time.perf_counter()
                 for _ in range(command.iterations):
                     trial.run(solution)
                 wall_us = 1e6 * (time.perf_counter() - start) / command.iterations
-                _print("wall", f"{wall_us:,.2f} us, with set-up and copies")
+                _print("wall", f"{wall_us:,.2f} {unit_of_time(handle)}, with set-up and copies")

@@ -88,8 +88,10 @@ class Solution:
         return Solution(problem, choice, device, handle)
 
     def __repr__(self) -> str:
+        is_emulated = self.time_us is not None and self._device.backend == "cpu"
+        time = f"{self.time_us}{' on the emulator' * is_emulated}"
         return (
-            f"Solution(solver={self.solver!r}, config={self.config}, time_us={self.time_us}, "
+            f"Solution(solver={self.solver!r}, config={self.config}, time_us={time}, "
             f"workspace_bytes={self.workspace_bytes})"
         )
 

@@ -82,12 +82,6 @@ class Compiler(ABC):
             return attempt, code
         return failure
 
-    def compile(self, source: Source, arch: str) -> bytes:
-        _, result = self.build(source, arch)
-        if isinstance(result, CompileError):
-            raise result
-        return result
-
 
 class Driver(ABC):
     """A backend's devices. Making one raises BackendError if it has none.

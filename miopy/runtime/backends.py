@@ -7,6 +7,7 @@ from typing import Any
 from miopy import settings
 from miopy.errors import BackendError
 from miopy.plan import Device
+from miopy.runtime import presence
 from miopy.runtime.backend import Compiler, Driver
 
 BACKENDS = ("hip", "cuda", "cpu")
@@ -48,11 +49,19 @@ def default() -> str:
 
 @functools.cache
 def _first_available() -> str:
+    unusable = []
     for name in BACKENDS[:-1]:
         try:
             driver(name)
         except BackendError as error:
             settings.logger.info("not using %s: %s", name, error)
+            if cause := presence.why_unusable(name, error):
+                unusable.append(cause)
         else:
             return name
+    if unusable:
+        settings.warn(
+            f"using the emulator, which is slow, since {'; and '.join(unusable)}. "
+            "To ask for the emulator, set MIOPY_BACKEND=cpu"
+        )
     return BACKENDS[-1]

@@ -68,7 +68,7 @@ def metadata(code: bytes, entry: str | None = None) -> dict[str, Any]:
     for kernel in whole["amdhsa.kernels"]:
         if entry in (None, kernel[".name"]):
             return {**whole, **kernel}
-    raise CompileError(f"the code object has no kernel {entry or 'at all'}")
+    raise CompileError(f'the code has no kernel {entry or "at all"}; is it extern "C" __global__?')
 
 
 def resources(code: bytes, entry: str | None = None) -> Resources:

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 
 from elftools.elf.elffile import ELFFile
 
-from miopy.errors import CompileError
 from miopy.runtime.arguments import MAX_BLOCK
 
 _SIZED = 4
@@ -22,8 +21,8 @@ class Declared(NamedTuple):
 
 def declared(code: bytes, entry: str) -> Declared:
     elf = ELFFile(io.BytesIO(code))
-    if not (section := elf.get_section_by_name(f".nv.info.{entry}")):
-        raise CompileError(f'the code has no kernel {entry}; is it extern "C" __global__?')
+    section = elf.get_section_by_name(f".nv.info.{entry}")
+    assert section
     info, attributes = io.BytesIO(section.data()), dict[int, Any]()
     while record := info.read(4):
         form, name, value = struct.unpack("<BBH", record)

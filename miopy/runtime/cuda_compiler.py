@@ -41,8 +41,9 @@ class CudaCompiler(RuntimeCompiler):
         raise CompileError(f"NVRTC {self.version} does not know {arch!r}; it knows {known}")
 
     def check(self, attempt: Attempt, code: bytes) -> None:
-        if not attempt.source.is_built_in:
-            cubin.declared(code, attempt.source.entry)
+        entry = attempt.source.entry
+        if f".nv.info.{entry}\0".encode() not in code:
+            raise CompileError(f'the code has no kernel {entry}; is it extern "C" __global__?')
 
     def room(self, code: bytes, entry: str, arch: str) -> Room:
         return Room(cubin.declared(code, entry).max_block, _MOST_SHARED_BYTES)

@@ -17,7 +17,9 @@ def read(path: Path, limit: int, *, may_be_pipe: bool = False) -> bytes:
         raise OSError(errno.EINVAL, "expected a regular file")
     if status.st_size <= limit:
         with path.open("rb") as file:
-            if len(content := file.read(limit + 1)) <= limit:  # a pipe has no size
+            if len(content := file.read(status.st_size + 1)) > status.st_size:  # a pipe has no size
+                content += file.read(limit + 1 - len(content))
+            if len(content) <= limit:
                 return content
     most = f"{limit >> 20} MiB" if limit >> 20 else f"{limit} bytes"
     raise OSError(errno.EFBIG, f"expected at most {most}")

@@ -1,5 +1,6 @@
 """Compiling for AMD GPUs: hiprtc, through hip-python."""
 
+import os
 import re
 from collections.abc import Iterator
 from typing import Any
@@ -28,6 +29,8 @@ _DECLARES_VECTORS = re.compile(r"ext_vector_type|vector_size|Native_vec_|\.data\
 """clang's own vectors, and those inside HIP's float2 and its kin."""
 _VECTOR_COMPARISON = re.compile(rb"= [fi]cmp [a-z ]+<\d+ x |<\d+ x i1>")
 _FLOAT_VECTOR = re.compile(rb"<\d+ x (half|bfloat|float)>")
+_TEMPORARY = "TMPDIR", "TMP", "TEMP", "TEMPDIR"
+"""LLVM takes the first that is set."""
 
 
 class HipCompiler(RuntimeCompiler):
@@ -40,7 +43,8 @@ class HipCompiler(RuntimeCompiler):
         super().__init__(hiprtc)
 
     def _version(self) -> str:
-        self._call("Version")  # loads the library
+        rocm.library("hiprtc")  # first, since the bindings garble the loader's message
+        self._call("Version")
         return rocm.compiler_version()
 
     def target(self, arch: str) -> Device:
@@ -76,6 +80,14 @@ class HipCompiler(RuntimeCompiler):
 
     def listings(self, attempt: Attempt, code: bytes) -> dict[str, str]:
         return {".s": disassembly.listing(code, attempt.arch)}
+
+    def _unexplained(self) -> str:
+        name = next(filter(os.environ.__contains__, _TEMPORARY), _TEMPORARY[0])
+        return (
+            f"{super()._unexplained()}. It writes its files in {name} "
+            f"({os.environ.get(name, '/tmp')!r}), which must be a folder with room that this user "
+            "can write, and have no % in its path or - at its start"
+        )
 
     def _refuse_vector_comparisons(self, source: Source, arch: str) -> None:
         as_text = self._attempt(source, arch, "-fgpu-rdc", "-Xclang", "-emit-llvm")

@@ -1,12 +1,13 @@
 """Compiling for the emulator: the system's C++ compiler."""
 
+import os
 import platform
 import re
 import shlex
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 from miopy import settings
@@ -16,7 +17,7 @@ from miopy.runtime import host_library
 from miopy.runtime.arguments import MAX_BLOCK
 from miopy.runtime.backend import Attempt, Compiler, Room
 from miopy.runtime.host_library import SPACING
-from miopy.runtime.source import WITH_LANGUAGE, Source, digest
+from miopy.runtime.source import Source, digest
 
 DEVICES = [
     Device(
@@ -32,6 +33,8 @@ DEVICES = [
 _EMULATOR = Path(__file__).parent / "emulator"
 _FAR_FENCE_BYTES = 256 << 20
 """The addresses past a plugin's shared memory that are kept free, to catch a wild index."""
+_LEAN = "-nodefaultlibs", "-lm", "-lc", "-lgcc", "-Wl,--no-undefined"
+"""Linking with the C++ library is a third of a small compile, and few kernels need it."""
 _CHECK_ALIGNMENT = "-fsanitize=alignment", "-fsanitize-undefined-trap-on-error"
 
 _SPECIFIER = r"(?:(?:const|volatile|__device__|\w+\s*\([^;{}]*?\))[\s\\]+)"
@@ -67,7 +70,7 @@ class HostCompiler(Compiler):
     options = (
         *("-std=c++17", "-shared", "-fPIC", "-pipe", "-w", "-fdata-sections"),
         *("-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions", "-fvisibility=hidden"),
-        *("-fstack-clash-protection", f"-DEMULATOR_SPACING={SPACING}"),
+        *("-fno-threadsafe-statics", "-fstack-clash-protection", f"-DEMULATOR_SPACING={SPACING}"),
     )
 
     def __init__(self) -> None:
@@ -102,23 +105,23 @@ class HostCompiler(Compiler):
         unless_given = [each for each in ("-O1", *["-g"] * sanitizes) if not self._has(each[:2])]
         options = *unless_given, *self.options
         if source in self.support:
-            yield Attempt(source, arch, options)
+            yield Attempt(source, arch, (*options, "-O2"))
             return
+        plain, fuller = self._with_entry(source), source.with_language
+        yield Attempt(plain, arch, (*options, "-Wfatal-errors", *(() if sanitizes else _LEAN)))
+        if fuller:
+            headers = tuple((name, _for_the_host(text)) for name, text in fuller.headers)
+            rewritten = self._with_entry(fuller._replace(headers=headers))
+            yield Attempt(rewritten, arch, (*options, *(() if sanitizes else _CHECK_ALIGNMENT)))
+        else:
+            yield Attempt(plain, arch, options)
+
+    def _with_entry(self, source: Source) -> Source:
         fence = SPACING if source.is_built_in else _FAR_FENCE_BYTES
         entry = f"EMULATOR_ENTRY({source.entry}, {fence}, {SPACING})\n"
         kernel, *description = source.text.rpartition("MIOPY_DESCRIBE")  # which overloads its name
         text = "".join(('#include "prelude.hpp"\n', kernel, entry, *description))
-
-        def attempt(headers: Iterable[tuple[str, str]], *extra: str) -> Attempt:
-            whole = source._replace(text=text, headers=(*self._prelude, *headers))
-            return Attempt(whole, arch, (*options, *extra))
-
-        if source.is_built_in:
-            yield attempt(source.headers)
-            return
-        yield attempt(source.headers, "-Wfatal-errors")
-        rewritten = ((name, _for_the_host(header)) for name, header in source.headers)
-        yield attempt(rewritten, WITH_LANGUAGE, *(() if sanitizes else _CHECK_ALIGNMENT))
+        return source._replace(text=text, headers=(*self._prelude, *source.headers))
 
     def run(self, attempt: Attempt) -> bytes:
         source, _, options = attempt
@@ -126,8 +129,9 @@ class HostCompiler(Compiler):
             main, output = Path(folder, "kernel.cpp"), Path(folder, "kernel.so")
             for name, text in (*source.headers, (main.name, source.text)):
                 main.with_name(name).write_text(text, "utf-8")
-            command = [*self._command, *options, str(main), "-o", str(output)]
-            done = subprocess.run(command, capture_output=True, check=False)
+            command = [*self._command, str(main), *options, "-o", str(output)]
+            variables = os.environ | {"TMPDIR": folder}
+            done = subprocess.run(command, capture_output=True, check=False, env=variables)
             if done.returncode:
                 log = done.stderr.decode(errors="replace")
                 raise CompileError(f"{source.entry} does not compile for the host:\n{log}")

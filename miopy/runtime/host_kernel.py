@@ -9,13 +9,14 @@ from miopy.errors import BackendError
 from miopy.runtime import host_library
 from miopy.runtime.arguments import PackedLaunch
 
+_NEAR = 4096
 _Dim3 = ctypes.c_uint * 3
 
 
 class _Variable(ctypes.Structure):
     """That of emulator/shared_memory.hpp."""
 
-    _fields_ = (("start", ctypes.c_size_t), ("bytes", ctypes.c_size_t), ("room", ctypes.c_size_t))
+    _fields_ = tuple((name, ctypes.c_size_t) for name in ("start", "bytes", "room", "lead"))
 
 
 class _Job(ctypes.Structure):
@@ -45,7 +46,7 @@ class HostKernel:
         self._variables = host_library.shared_variables(code)
         self._library = host_library.open_library(code, entry)
         bind = ctypes.cast(self._library.emulator_bind, ctypes.c_void_p).value or 0
-        places = [_Variable(bind + each.offset, each.size, each.room) for each in self._variables]
+        places = [_Variable(bind + offset, *sizes) for _, offset, *sizes in self._variables]
         self._shared = (_Variable * len(places))(*places)
         for variable in self._shared:
             scheduler.emulator_fence(ctypes.byref(variable))
@@ -88,21 +89,12 @@ class HostKernel:
     def _overrun(self, address: int) -> str | None:
         """What to say of a stray access, if it was in the fences of shared memory."""
         shared = self._shared
-        if not -host_library.SPACING < address - shared[0].start < self._span():
+        if not shared[0].start - shared[0].lead <= address < shared[-1].start + shared[-1].room:
             return None
-
-        def distance(index: int) -> int:
-            start, size = shared[index].start, shared[index].bytes
-            return int(max(start - address, address - start - size))
-
         # An index is far more often too large than negative, so only a near start counts.
-        candidates = [i for i, each in enumerate(shared) if each.start - address <= 4096] or [0]
-        nearest = min(candidates, key=distance)
+        nearest = max(sum(each.start - _NEAR <= address for each in shared) - 1, 0)
         name, variable = self._variables[nearest].name, shared[nearest]
         memory = f"the shared memory `{name}`" if name else "the launch's dynamic shared memory"
         return (
             f"an access at byte {address - variable.start} of {memory}, which has {variable.bytes}"
         )
-
-    def _span(self) -> int:
-        return int(self._shared[-1].start + self._shared[-1].room - self._shared[0].start)

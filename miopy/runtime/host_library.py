@@ -2,23 +2,23 @@
 
 import contextlib
 import ctypes
-import io
-import itertools
 import re
+import struct
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from elftools.elf.elffile import ELFFile
-from elftools.elf.sections import SymbolTableSection
-
 from miopy.errors import BackendError
 
 SPACING = 256 << 10
 """Each shared variable starts on a multiple of this, which is more than any can hold."""
+_LEAD = 64 << 10
 _DYNAMIC = "emulator_dynamic_shared"
 _ENTRY = "emulator_bind"
+_SECTIONS, _SECTION, _SYMBOL = map(struct.Struct, ("=40xQ12xH", "=4xI16xQQI20x", "=I2xHQQ"))
+"""The members that are needed of ELF's header, of a section's header and of a symbol."""
+_SYMBOL_TABLE = 2
 
 
 class SharedVariable(NamedTuple):
@@ -28,6 +28,8 @@ class SharedVariable(NamedTuple):
     size: int
     room: int
     """Up to whatever follows it."""
+    lead: int
+    """How much before it is free."""
 
 
 def _plain_name(symbol: str) -> str:
@@ -39,26 +41,37 @@ def _plain_name(symbol: str) -> str:
     return symbol
 
 
+def _symbols(code: bytes) -> dict[str, tuple[int, int, int]]:
+    """Each one's section, address and size. pyelftools would add a tenth to a small compile."""
+    start, count = _SECTIONS.unpack_from(code)
+    sections = [_SECTION.unpack_from(code, start + i * _SECTION.size) for i in range(count)]
+    for kind, offset, size, link in sections:
+        if kind == _SYMBOL_TABLE:
+            names = sections[link][1]
+            return {
+                code[names + name : code.index(0, names + name)].decode(): (section, address, bytes)
+                for name, section, address, bytes in _SYMBOL.iter_unpack(code[offset:][:size])
+            }
+    raise BackendError("the emulator needs its kernels' symbols: take -s out of CXX")
+
+
 def shared_variables(code: bytes) -> list[SharedVariable]:
     """The static ones, and last the dynamic one, whose size each launch sets."""
-    elf = ELFFile(io.BytesIO(code))
-    table = elf.get_section_by_name(".symtab")
-    if not isinstance(table, SymbolTableSection):
-        raise BackendError("the emulator needs its kernels' symbols: take -s out of CXX")
-    symbols = {symbol.name: symbol.entry for symbol in table.iter_symbols()}
-    entry, dynamic = symbols[_ENTRY]["st_value"], symbols[_DYNAMIC]
+    symbols = _symbols(code)
+    (_, entry, _), (bss, dynamic, _) = symbols[_ENTRY], symbols[_DYNAMIC]
     zeroed = sorted(
-        (symbol["st_value"], symbol["st_size"], name)
-        for name, symbol in symbols.items()
-        if symbol["st_shndx"] == dynamic["st_shndx"] and symbol["st_size"]
+        (at, size, name) for name, (s, at, size) in symbols.items() if s == bss and size
     )
-    # The section's first is the C runtime's own, and the others that are not spaced are __device__.
-    static = [
-        SharedVariable(_plain_name(name), start - entry, size, following - start)
-        for (start, size, name), (following, _, _) in itertools.pairwise(zeroed[1:])
-        if start % SPACING == 0
-    ]
-    return [*static, SharedVariable("", dynamic["st_value"] - entry, 0, dynamic["st_size"])]
+    variables = []
+    # The first is the C runtime's own, and the others that are not spaced are __device__ ones.
+    for index, (start, size, name) in enumerate(zeroed):
+        lead = _LEAD if index and start - sum(zeroed[index - 1][:2]) >= _LEAD else 0
+        if start == dynamic:
+            variables.append(SharedVariable("", start - entry, 0, size, lead))
+        elif index and start % SPACING == 0:
+            room = zeroed[index + 1][0] - start
+            variables.append(SharedVariable(_plain_name(name), start - entry, size, room, lead))
+    return variables
 
 
 def static_shared_bytes(code: bytes) -> int:

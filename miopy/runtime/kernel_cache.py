@@ -7,8 +7,10 @@ import time
 from pathlib import Path
 
 from miopy import settings
+from miopy.errors import CompileError
 from miopy.plan import Device
 from miopy.runtime import backends, files
+from miopy.runtime.backend import Attempt
 from miopy.runtime.source import Source, digest
 
 MAGIC = b"miopy kernel 1\n"
@@ -88,12 +90,20 @@ def _from_system_cache(source: Source, device: Device) -> bytes | None:
     return None
 
 
-def compile_now(source: Source, device: Device) -> bytes:
+def build(source: Source, device: Device) -> tuple[Attempt, bytes | CompileError]:
     start = time.perf_counter()
-    code = backends.compiler(device.backend).compile(source, device.arch)
-    seconds = time.perf_counter() - start
-    settings.logger.info("compiled %s for %s in %.2f s", source.entry, device.arch, seconds)
-    return code
+    attempt, result = backends.compiler(device.backend).build(source, device.arch)
+    if isinstance(result, bytes):
+        seconds = time.perf_counter() - start
+        settings.logger.info("compiled %s for %s in %.2f s", source.entry, device.arch, seconds)
+    return attempt, result
+
+
+def compile_now(source: Source, device: Device) -> bytes:
+    _, result = build(source, device)
+    if isinstance(result, CompileError):
+        raise result
+    return result
 
 
 def compiled(source: Source, device: Device) -> bytes:

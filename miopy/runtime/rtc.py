@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from miopy.errors import BackendError, CompileError
 from miopy.runtime.backend import Attempt, Compiler
-from miopy.runtime.source import WITH_LANGUAGE, Source
+from miopy.runtime.source import Source
 
 
 class RuntimeCompiler(Compiler):
@@ -36,8 +36,8 @@ class RuntimeCompiler(Compiler):
 
     def attempts(self, source: Source, arch: str) -> Iterator[Attempt]:
         yield self._attempt(source, arch)
-        if not source.is_built_in:
-            yield self._attempt(source, arch, WITH_LANGUAGE)
+        if source.with_language:
+            yield self._attempt(source.with_language, arch)
 
     def _attempt(self, source: Source, arch: str, *extra: str) -> Attempt:
         target = f"--gpu-architecture={self.target(arch).arch}"

@@ -1,8 +1,9 @@
 """Holding a launch's buffers and arguments against the parameters that its kernel declares."""
 
+import functools
 import itertools
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -72,8 +73,9 @@ def _fills(given: Slot, parameter: Slot) -> bool:
     return given.kind in kinds and (given.offset, given.size) == (parameter.offset, parameter.size)
 
 
+@functools.lru_cache(1024)
 def expect_match(
-    kernel: str, parameters: Parameters, buffers: Sequence[Buffer], dtypes: Dtypes
+    kernel: str, parameters: Parameters, buffers: tuple[Buffer, ...], dtypes: Dtypes
 ) -> None:
     """Raise BackendError unless each pointer and number arrives as what it is."""
     if parameters is None:

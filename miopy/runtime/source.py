@@ -31,9 +31,6 @@ _STANDARD = re.compile(
 )
 """The headers that language/standard.hip stands for."""
 
-WITH_LANGUAGE = "-DMIOPY_LANGUAGE"
-"""The option that gives a plugin's kernel the whole of kernels/language."""
-
 Headers = tuple[tuple[str, str], ...]
 """The name and text of each."""
 
@@ -46,6 +43,8 @@ class Source(NamedTuple):
     is_built_in: bool = False
     """Whether all of its files are miopy's."""
     headers: Headers = ()
+    with_language: "Source | None" = None
+    """A plugin's kernel after the whole of kernels/language, should it not compile as it is."""
 
 
 def digest(*parts: str) -> str:
@@ -76,14 +75,19 @@ class _Gathered:
         others = (part for pair in self._texts.items() for part in pair)
         self.digest = digest(*lines, *others, *([self.includes] if first else []))
 
-        self._texts.clear()
-        self.signature = _including([self._add(KERNELS / "signature.hip")])
-        if not self.is_built_in:
-            language = _including([self._add(KERNELS / "language" / "language.hip")])
-            self.ours = f"#if defined(MIOPY_LANGUAGE)\n{language}#endif\n{self.ours}"
-        self.supplied = digest(*self._texts.values())
-        """A hash of those two, which are no part of the kernel."""
         self.headers = tuple(self._headers.items())
+
+        # miopy supplies the rest, which is no part of the kernel.
+        self._texts.clear()
+        self.signature = self._supply("signature.hip")
+        self.language = self._supply("language/language.hip") if not self.is_built_in else ("", ())
+        self.supplied = digest(*self._texts.values())
+
+    def _supply(self, path: str) -> tuple[str, Headers]:
+        """The line that includes it, and the headers that it adds."""
+        known = len(self._headers)
+        line = _including([self._add(KERNELS / path)])
+        return line, tuple(self._headers.items())[known:]
 
     def _add(self, path: Path) -> str:
         real = path.resolve()
@@ -161,11 +165,17 @@ def assemble(kernel: Kernel, device: Device, aligned: bool) -> Source:
     }
     first, own = _define(kernel, platform), _define(kernel, kernel.defines)
     gathered = _files_of(kernel)
-    before, after = first + gathered.ours, gathered.includes
+    before, after, headers = first + gathered.ours, gathered.includes, gathered.headers
     # The emulator's tests vouch for the plans of the built-in kernels.
     if device.backend == "cpu" or not gathered.is_built_in:
-        before += gathered.signature
+        line, added = gathered.signature
+        before, headers = before + line, headers + added
         after += f"MIOPY_DESCRIBE({kernel.name})\n"
     text = f'{before}#line 1 "<macros>"\n{own}{after}'
     whole = digest(kernel.name, first, own, gathered.digest, gathered.supplied)
-    return Source(text, kernel.name, whole, gathered.is_built_in, gathered.headers)
+    line, added = gathered.language
+    source = Source(text, kernel.name, whole, gathered.is_built_in, headers)
+    if not line:
+        return source
+    fuller = source._replace(text=first + line + text[len(first) :], headers=headers + added)
+    return source._replace(with_language=fuller)

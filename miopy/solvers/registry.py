@@ -80,6 +80,13 @@ def no_solver(problem: Problem, reasons: dict[str, str]) -> NoSolverError:
     return NoSolverError(f"no solver serves this {operator.op}:{lines or ' none is known'}")
 
 
+def named(name: str) -> Solver:
+    load_plugins()
+    if name not in SOLVERS:
+        raise NoSolverError(f"no solver is named {name!r}; there are {', '.join(SOLVERS)}")
+    return SOLVERS[name]
+
+
 def candidates(problem: Problem, device: Device, name: str | None = None) -> list[Solver]:
     """The solvers that may run, best guess first: only `name` or MIOPY_SOLVER's if one is given.
 
@@ -88,9 +95,7 @@ def candidates(problem: Problem, device: Device, name: str | None = None) -> lis
     applicable, declined, _ = survey(problem, device)
     forced = name or settings.text("MIOPY_SOLVER")
     if forced:
-        if forced not in SOLVERS:
-            raise NoSolverError(f"no solver is named {forced!r}; there are {', '.join(SOLVERS)}")
-        if SOLVERS[forced] in applicable:
+        if named(forced) in applicable:
             return [SOLVERS[forced]]
         if name or forced in declined:
             raise no_solver(problem, {forced: declined.get(forced, "it is for other operators")})

@@ -12,7 +12,7 @@ import miopy
 from miopy.plan import Device
 from miopy.runtime import backends
 from miopy.runtime.handle import Handle
-from miopy.testing.tiers import cases
+from miopy.testing.selection import selected
 
 _PACKAGES = {"hip": ["hip-python"], "cuda": ["cuda-bindings"]}
 
@@ -62,17 +62,20 @@ def selftest(
     handle: Handle | None = None,
     *,
     full: bool = False,
+    filter: str | None = None,
     progress: Callable[[int, int], None] | None = None,
 ) -> Report:
-    """Check the built-in operators on a device, calling `progress(done, total)` after each case."""
+    """Check the built-in operators on a device, calling `progress(done, total)` after each case.
+
+    `filter` selects cases by name, as `--gtest_filter` does.
+    """
     handle = handle or Handle()
-    every, start = cases(full=full), time.perf_counter()
+    every, start = selected(handle, full, filter), time.perf_counter()
     solvers, failures = Counter[str](), {}
-    for done, case in enumerate(every, 1):
+    for done, (name, case) in enumerate(every.items(), 1):
         try:
             solvers.update(solution.solver for solution in case.check(handle))
         except Exception as error:  # one broken solver must not hide the others' results
-            name = case.name("CPU" if handle.backend == "cpu" else "GPU")
             failures[name] = f"{type(error).__name__}: {error}"
         if progress:
             progress(done, len(every))

@@ -32,6 +32,8 @@ class Record(BaseModel, defer_build=True):
     config: dict[str, int | str]
     time_us: float | None = Field(ge=0, allow_inf_nan=False)
     """None if `find` dropped the solver."""
+    guess_us: float | None = Field(None, ge=0, allow_inf_nan=False)
+    """The time of the solver's first guess in the same search."""
     exhaustive: bool
     ran: bool = True
     """False if it was dropped for failing to compile or launch, and so for no wrong answer."""
@@ -133,6 +135,7 @@ class Records:
         time_us: float | None,
         exhaustive: bool,
         ran: bool = True,
+        guess_us: float | None = None,
     ) -> None:
         record = Record(
             version=1,
@@ -142,6 +145,7 @@ class Records:
             source=self._source(solver, config),
             config=dict(config),
             time_us=time_us,
+            guess_us=guess_us,
             exhaustive=exhaustive,
             ran=ran,
         )

@@ -24,7 +24,9 @@ from miopy.tuning.trial import Trial
 Item = TypeVar("Item")
 
 
-class _Search:
+class Search:
+    """What one `find` has measured, or has taken from the database."""
+
     def __init__(self, problem: Problem, handle: Handle | None, limit: float) -> None:
         self.problem = problem
         self.handle = handle
@@ -34,6 +36,7 @@ class _Search:
         self.records = Records(problem, self.device)
         self.best: dict[str, Solution] = {}
         self.pending: list[Solution] = []
+        """The candidates to time. One that was dropped has no time afterwards."""
         self.to_store: list[tuple[Solution, bool]] = []
         """The guess of each solver whose result is kept, and whether that is of its whole space."""
         self.reasons: dict[str, str] = {}
@@ -84,12 +87,16 @@ class _Search:
             candidates = zip(self.pending, errors, strict=True)
             for solution, error in self._track(candidates, "timing", show_progress):
                 if error := error or self._compete(solution, trial):
+                    solution.time_us = None
                     self.drop(solution.solver, solution.config, error)
                     if not isinstance(error, VerificationError):
                         self.failed.append((solution.solver, solution.config))
         for guess, exhaustive in self.to_store:
             self._store(guess, exhaustive)
         forget_choices()
+
+    def ranking(self) -> list[Solution]:
+        return sorted(self.best.values(), key=lambda solution: solution.time_us or 0)
 
     def _store(self, guess: Solution, exhaustive: bool) -> None:
         solver, best = guess._choice.solver, self.best.get(guess.solver)
@@ -99,7 +106,7 @@ class _Search:
             if not beaten:  # nothing new is known of it
                 return
         if best:
-            self.records.put(solver, best.config, best.time_us, exhaustive)
+            self.records.put(solver, best.config, best.time_us, exhaustive, guess_us=guess.time_us)
         else:
             ran = (solver.name, guess.config) not in self.failed
             self.records.put(solver, guess.config, None, exhaustive, ran)
@@ -159,12 +166,23 @@ def find(
     kernels have changed. A candidate that fails to compile or gives a wrong answer is dropped with
     a warning.
     """
+    return searched(problem, handle, solver, exhaustive, workspace_limit, refresh).ranking()
+
+
+def searched(
+    problem: Problem,
+    handle: Handle | None,
+    solver: str | None,
+    exhaustive: bool,
+    workspace_limit: int | None,
+    refresh: bool,
+) -> Search:
     registry.expect_problem(problem)
     limit = math.inf if workspace_limit is None else workspace_limit
     if not (isinstance(limit, numbers.Real) and limit >= 0):
         raise MiopyError(f"workspace_limit: expected 0 or more bytes, got {workspace_limit!r}")
     log_command(problem)
-    search = _Search(problem, handle, limit)
+    search = Search(problem, handle, limit)
     search.on._context.raise_pending()
     for each in registry.candidates(problem, search.device, solver):
         try:
@@ -180,4 +198,4 @@ def find(
     if not search.best:
         declined = registry.survey(problem, search.device).declined
         raise registry.no_solver(problem, search.reasons | declined)
-    return sorted(search.best.values(), key=lambda solution: solution.time_us or 0)
+    return search

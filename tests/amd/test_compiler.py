@@ -9,7 +9,7 @@ import pytest
 
 import miopy
 from miopy.execution.choice import ranked
-from miopy.runtime import archs, backends
+from miopy.runtime import archs, backends, kernel_cache
 from miopy.runtime.code_object import Parameter, resources
 from miopy.runtime.source import Source, assemble
 
@@ -25,7 +25,7 @@ extern "C" __global__ void __launch_bounds__(128) staged(float* x, float scale, 
 
 
 def compiled(text, arch="gfx1100", entry="staged"):
-    return backends.compiler("hip").compile(Source(text, entry, ""), arch)
+    return kernel_cache.compile_now(Source(text, entry, ""), miopy.Device("hip", arch, 0))
 
 
 def test_a_code_object_describes_its_kernel():
@@ -125,8 +125,9 @@ def python(script, **variables):
 @pytest.mark.full
 def test_code_of_another_wave_size_is_refused():
     done = python(
-        "from miopy.runtime import backends, source\n"
-        f"backends.compiler('hip').compile(source.Source({KERNEL!r}, 'staged', ''), 'gfx1100')",
+        "from miopy.runtime import backends, kernel_cache, source\n"
+        f"kernel = source.Source({KERNEL!r}, 'staged', '')\n"
+        "kernel_cache.compile_now(kernel, backends.target('gfx1100'))",
         HIPRTC_COMPILE_OPTIONS_APPEND="-mwavefrontsize64",
     )
     assert "CompileError: staged: expected code of wave size 32 for gfx1100, got 64" in done.stderr

@@ -146,4 +146,4 @@ def test_no_floats_are_packed(arch):
 def test_a_comparison_of_whole_vectors_is_refused(arch):
     source = Source(VECTORS % "key == 0 ? a : b", "kernel", "")
     with pytest.raises(miopy.CompileError, match="compare one element at a time"):
-        backends.compiler("hip").compile(source, arch)
+        kernel_cache.compile_now(source, backends.target(arch))

@@ -119,8 +119,8 @@ def planned(monkeypatch):
     """The digest of each source that `miopy compile` finds missing, with nothing compiled."""
     digests = set()
 
-    def store(pending, jobs):
-        digests.update(variant.source.digest for variant in pending.values())
+    def store(pending, jobs, dump):
+        digests.update(wanted.variant.source.digest for wanted in pending.values())
         return 0
 
     monkeypatch.setattr(precompile, "_store", store)
@@ -182,7 +182,7 @@ def test_amd_kernels_are_described_and_outlive_a_change_of_compiler(cli, monkeyp
     plan = solver.plan(problem, device, next(iter(solver.configs(problem, device))))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
-        for variant in precompile.variants(plan, device):
+        for variant, _ in precompile.variants(plan, device):
             assert kernel_cache.compiled(variant.source, device).startswith(b"\x7fELF")
     (warning,) = caught
     assert "compiler version 5.7" in str(warning.message)

@@ -151,4 +151,4 @@ def test_no_parameter_can_take_a_commands_option(name):
     parameters = typer.main.get_command(app).commands[name].params
     flags = {flag for p in parameters for flag in (*p.opts, *p.secondary_opts) if flag[0] == "-"}
     assert "--solver" in flags
-    assert flags <= set(map(option, RESERVED))
+    assert flags - {options.CONFIG} <= set(map(option, RESERVED))  # that one gives way

@@ -8,7 +8,7 @@ import pytest
 
 import miopy
 from miopy import testing
-from miopy.testing import report
+from miopy.testing import selection
 
 SOFTMAX = "run softmax --shape 6x16 --dim 1"
 
@@ -168,7 +168,7 @@ def test_info_gives_each_backends_devices_or_a_reason(cli):
 
 def test_selftest_exits_by_its_report(cli, monkeypatch):
     few = testing.cases(miopy.L1Loss)[:1]
-    monkeypatch.setattr(report, "cases", lambda full: few)
+    monkeypatch.setattr(selection, "cases", lambda full: few)
     assert "1 of 1 cases passed" in cli("selftest").out
     monkeypatch.setattr(miopy.L1Loss, "reference", lambda *_: 1 / 0)
     monkeypatch.setattr(miopy.L1Loss, "reference_backward", lambda *_: 1 / 0)

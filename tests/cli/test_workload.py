@@ -1,5 +1,8 @@
 """Workload files."""
 
+import json
+import re
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -122,11 +125,113 @@ def test_each_malformed_command_is_reported_with_its_line():
         assert message.startswith(start)
 
 
-@pytest.mark.parametrize("tail", ["; touch made", " $(touch made)", " `touch made`", " > made"])
+@pytest.mark.parametrize("tail", [" $(touch made)", " `touch made`"])
 def test_no_shell_sees_a_line(tail):
     with pytest.raises(miopy.MiopyError, match="log:1: "):
         read(f"miopy run softmax --shape 2{tail}")
     assert not Path("made").exists()
+
+
+COMMANDS = [
+    "./bin/MIOpenDriver softmaxfp16 -n 8 -c 21 -H 4 -W 4 -F 1",
+    "miopy run softmax --shape 8x21x4x4 --dtype float16 --dim 1",
+]
+
+
+def in_json(text, **more):
+    return json.dumps({**more, "log": text, "stream": "stderr"}, separators=(",", ":"))
+
+
+WRAPPINGS = [
+    *(
+        text.format
+        for text in (
+            *(
+                "{} 2>&1 | tee made",
+                "{} > made",
+                "{} >made",
+                "{} >>made 2>/dev/null &",
+                "{} &>made",
+            ),
+            *("{}; touch made", "make MIOpenDriver && {} || exit 1", "{} |& tee made", "{} < made"),
+            *('{} > "a b|c.txt" -V 1', "({})", "x=$({})", "{} (took 3 s)", "Running {}..."),
+            *("Running '{}'", 'Running "{}" now', "it's `{}`.", "bash -c '{} > made' 2>&1"),
+            *("Command '{}' returned non-zero exit status 1.", r"stderr=b'{}\nnext line\n'"),
+            *("{}\x1b[K", "{}\x1b[A 10%|# |", "{}\x1b[2K\x1b[1G next", "{}\x1b(B\x1b[m", "{}\x1b7"),
+            *("\x1b]0;MIOpenDriver - title\x07{}\x1b[?25h", "{}\b\b\b 3/10", "{}\x1b[2 q"),
+        )
+    ),
+    lambda c: re.sub("MIOpenDriver|miopy run", "\x1b[01;31m\x1b[K\\g<0>\x1b[m\x1b[K", c),
+    lambda c: c.replace("./bin/MIOpenDriver", '"/opt/my rocm/MIOpenDriver"'),
+    lambda c: c.replace(" -c ", " 2>made -c ").replace(" --dim", " > made --dim"),
+    lambda c: in_json(f"{c}\n"),
+    lambda c: in_json(f"10%\r\x1b[32m[x] {c}\x1b[0m\r\nnext\n", name="MIOpenDriver"),
+    lambda c: in_json(f"{c} 2>&1 > made\n").replace(">", r"\u003e").replace("/", r"\/"),
+    lambda c: "2026-01-01T00:00:00Z " + in_json(in_json(f'Running "{c}"')),
+    lambda c: f"Command '{c.split()}' returned non-zero exit status 1.",
+    lambda c: in_json("x", args=c.split()),
+]
+
+
+@pytest.mark.parametrize("command", COMMANDS, ids=["MIOpenDriver", "miopy"])
+@pytest.mark.parametrize("wrapped", WRAPPINGS, ids=range(len(WRAPPINGS)))
+def test_a_line_that_holds_a_command_gives_that_command(wrapped, command, capsys):
+    line = wrapped(command)
+    found = read(line.replace(" -V 1", "") if "miopy" in command else line)
+    assert (found.problems, capsys.readouterr().err) == (PROBLEMS[2:3], ""), line
+    assert not Path("made").exists()
+
+
+def test_quoted_values_keep_their_signs_and_a_line_may_hold_several_commands():
+    line = "sh -c \"miopy run l1_loss --shape 8 --strides '-1' --config 'a=|;>'\"; "
+    assert read(line + "miopy run mse_loss --shape=5 --config=block=64").problems == PROBLEMS[1::2]
+
+
+@pytest.mark.parametrize(
+    "line",
+    [
+        "[100%] Built target MIOpenDriver",
+        "/opt/rocm/bin/MIOpenDriver",
+        "-- Installing: /opt/rocm/bin/MIOpenDriver\x1b[K",
+        "cmake --build . --target MIOpenDriver -j 8",
+        "make MIOpenDriver --jobs=8",
+        "ls -l MIOpenDriver | wc",
+        "MIOpenDriver is not installed",
+        "MIOpenDriver softmax failed with exit code 1",
+        "Usage: ./MIOpenDriver *base_arg* *other_args*",
+        "MIOpenDriver softmax --help",
+        "MIOpenDriver (version: 3.3.0)",
+        "Running 'miopy run ...'",
+        "use miopy run to time it, or `miopy run`",
+        "miopy run --help",
+        "miopy run softmax took 3 s",
+        '{"log":"[100%] Built target MIOpenDriver\\n"}',
+    ],
+)
+def test_a_line_that_only_mentions_a_program_is_no_command(line, capsys):
+    found = read(f"{line}\n{COMMANDS[0]}")
+    assert found == (PROBLEMS[2:3], "1 problem from 1 command; skipped 1 other line")
+    assert not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("line", ["sofmax --shape 2", "softmax", "softmax 2x3", "--shape 2"])
+def test_a_mistyped_command_is_still_one(line):
+    with pytest.raises(miopy.MiopyError, match="log:2: "):
+        read(f"{COMMANDS[0]}\nmiopy run {line}")
+
+
+@pytest.mark.parametrize("bar", [" 9%\r", "\x1b[A 9%|\u2588 |\r", " 9%|\u2588 |\b\b\b"])
+def test_a_log_of_progress_bars_takes_little_more_memory_than_its_size(bar):
+    Path("log").write_text(f"{bar * 300_000}{COMMANDS[0]}\r{bar}\n\nmiopy run x --shape 1")
+    size = Path("log").stat().st_size
+    tracemalloc.start()
+    try:
+        with pytest.raises(miopy.MiopyError, match="log:3: "):
+            workload.read(Path("log"))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < size + (12 << 20)
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,13 @@
 """The Smoke tier under ASan, UBSan and other orders of threads, and what those catch."""
 
 import functools
+import re
 import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
-from execution.fixtures import run_python
+from execution.fixtures import python_command, run_python
 from execution.toys import toy
 
 import miopy
@@ -96,9 +97,7 @@ def test_the_smoke_tier_passes_in_other_orders(reorder):
     ("defect", "report"),
     [
         ("overrun", "AddressSanitizer: heap-buffer-overflow"),
-        pytest.param(
-            "shared_overrun", "out of bounds|global-buffer-overflow", marks=pytest.mark.full
-        ),
+        pytest.param("shared_overrun", "out of bounds|use-after-poison", marks=pytest.mark.full),
         pytest.param("overflow", "signed integer overflow", marks=pytest.mark.full),
     ],
 )
@@ -112,6 +111,26 @@ def test_the_sanitizers_catch(defect, report):
     done = run_sanitized(code, check=False)
     assert (done.stdout, done.returncode) == ("sound\n", 1)
     assert any(words in done.stderr for words in report.split("|")), done.stderr
+
+
+@pytest.mark.parametrize(
+    ("defect", "line"),
+    [
+        ("overrun", "input[i] - target[i]"),
+        pytest.param(
+            "shared_overrun", "of_wave[threadIdx.x / lanes] = sum", marks=pytest.mark.full
+        ),
+    ],
+)
+def test_the_manuals_recipe_gives_the_authors_file_and_line(defect, line, tmp_path):
+    page = (Path(__file__).parents[2] / "docs" / "debugging.md").read_text()
+    recipe = re.search(r'(?ms)^CXX="g\+\+ -fsanitize.*?(?=pytest)', page)[0]
+    code = f"from faults.test_sanitizers import check_planted; check_planted({defect!r})"
+    command = python_command(code, TMPDIR=tmp_path)
+    command["args"] = ["bash", "-c", f'{recipe} "$@"', "-", *command["args"]]
+    planted = Path(__file__).with_name("planted.hip")
+    (number,) = [n for n, text in enumerate(planted.read_text().splitlines(), 1) if line in text]
+    assert f"{planted}:{number}" in subprocess.run(**command, check=False).stderr
 
 
 @pytest.mark.parametrize("order", range(3))

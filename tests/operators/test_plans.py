@@ -110,7 +110,10 @@ def test_smoke_reaches_every_solver_kernel_file_and_phase():
     )
 
     text = "".join({text for k in every for _, text in assemble(k, H100, True).headers})
-    built_in = set(KERNELS.rglob("*.hip")) - set(KERNELS.glob("language/*"))  # that is for plugins
+    built_in = set(KERNELS.rglob("*.hip")) - {
+        *KERNELS.glob("language/*"),
+        KERNELS / "signature.hip",
+    }
     assert [path.name for path in built_in if str(path) not in text] == []
 
     steps = set(map(step_of, every))

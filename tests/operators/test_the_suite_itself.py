@@ -10,7 +10,7 @@ import pytest
 import miopy
 from miopy import TensorDescriptor
 from miopy.solvers import SOLVERS
-from miopy.testing import cases, check, report, selftest, suite, tiers
+from miopy.testing import cases, check, selection, selftest, suite, tiers
 
 SOURCE = Path(__file__).with_name("planted.hip")
 FAULTS = {
@@ -125,7 +125,7 @@ def test_a_wrong_subject_is_refused(subject, message):
 
 
 def test_selftest_reports_each_failure_and_goes_on(planted, cpu, monkeypatch):
-    monkeypatch.setattr(report, "cases", lambda full: cases(l1(2), l1())[::2])
+    monkeypatch.setattr(selection, "cases", lambda full: cases(l1(2), l1())[::2])
     planted.fault = list(FAULTS).index("a write into a gap")
     planted.declines = lambda problem, device: problem.result.is_contiguous and "it takes gaps"
     steps = []

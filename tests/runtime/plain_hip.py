@@ -1,6 +1,7 @@
 """Ordinary HIP, and what it must give on any device. Each check takes a handle and a folder."""
 
 import math
+import statistics
 import struct
 
 import numpy as np
@@ -8,6 +9,7 @@ import numpy as np
 from .kernels import launch, written
 
 H = np.float16
+_QUANTILE = statistics.NormalDist().inv_cdf
 _IN_PYTHON = {
     **dict.fromkeys("acos asin atan atanh cbrt ceil cos cosh erf erfc exp exp2 expm1".split()),  # noqa: SIM905
     **dict.fromkeys("asinh fabs floor lgamma log log10 log1p log2 sin sinh sqrt tan".split()),  # noqa: SIM905
@@ -17,6 +19,8 @@ _IN_PYTHON = {
     **{"normcdf": lambda x: (1 + math.erf(x / 2**0.5)) / 2, "logb": lambda x: -1},
     **dict.fromkeys(("rint", "nearbyint", "round", "lrint", "lround", "llrint", "llround"), round),
     "ilogb": lambda x: -1,
+    **{"normcdfinv": _QUANTILE, "erfinv": lambda x: _QUANTILE((x + 1) / 2) / 2**0.5},
+    "erfcinv": lambda x: -_QUANTILE(x / 2) / 2**0.5,
 }
 _BINARY = {
     **{name: getattr(math, name) for name in ("atan2", "copysign", "fmod", "hypot", "pow")},
@@ -52,6 +56,10 @@ EXPRESSIONS = {
         **{"isnan(x)": 0, "isnan(NAN)": 1, "isinf(-INFINITY)": 1, "isfinite(x)": 1},
         **{"!!signbit(-x)": 1, "FLT_MAX": float(np.finfo("f").max), "FLT_EPSILON": 2**-23},
         **{"FLT_MIN": 2**-126, "M_PI": math.pi, "M_SQRT1_2": 0.5**0.5, "M_LN2": math.log(2)},
+        **{"erfinvf(x - 1)": _QUANTILE(0.375) / 2**0.5, "erfinvf(x - x)": 0, 'isnan(nanf(""))': 1},
+        **{"erfinvf(x + 0.25f)": math.inf, "isnan(erfinvf(2 * x))": 1, "rhypotf(x, 1)": 0.8},
+        **{"norm3df(x, 1, 3)": 3.25, "normcdfinvf(x * 0x1p-100f)": _QUANTILE(0.75 * 2**-100)},
+        "[&] { float s, c; sincospif(x, &s, &c); return s / c; }()": -1,
         "[&] { float s, c; sincosf(x, &s, &c); return s / c; }()": math.tan(0.75),
         "[&] { int e; float m = frexpf(8 * x, &e); return m + e; }()": 3.75,
         "[&] { float whole; float part = modff(9 * x, &whole); return whole - part; }()": 5.25,
@@ -96,7 +104,7 @@ EXPRESSIONS = {
         **{"alignof(uchar4)": 4, "alignof(short4)": 8, "alignof(double2)": 16},
         **{"make_float2(x, 2).y": 2, "make_int3(1, 2, n).z": 7, "make_uchar4(1, 2, 3, n).w": 7},
         "(make_float4(x, 1, 2, 3) + make_float4(1, 1, 1, x)).w": 3.75,
-        "(2 * make_float2(1, x) - 1.0f).y": 0.5,
+        "(2 * make_float2(1, x) * 1.0 - 1.0f).y": 0.5,
         "(-make_float3(1, x, 3) / make_float3(1, 3, 1)).y": -0.25,
         "(make_uint4(1, n, 3, 4) << 2u ^ 1u).y": 29,
         "[&] { float4 v = {x, x, x, x}; v *= 2; v += v; return v.z; }()": 3,
@@ -115,6 +123,8 @@ EXPRESSIONS = {
         **{"sizeof(half2) + alignof(half2)": 8, "__high2float(__floats2half2_rn(1, x))": 0.75},
         "__half22float2(__hfma2(__float2half2_rn(x), make_half2(1.0f, 2.0f), half2(x, x))).y": 2.25,
         "__low2float(__hmul2(__float22half2_rn(make_float2(x, 1)), __half2half2(half(n))))": 5.25,
+        "float(_Float16(x) / _Float16(n) + _Float16(0))": float(H(0.75) / H(7)),
+        "[&] { _Float16 h = x; h += h; float f = 2 * h; return f * h + (h > 1); }()": 5.5,
         "float(hip_bfloat16(x + 0.003f))": 0.75390625,
         "float(hip_bfloat16(x) * hip_bfloat16(float(n)))": 5.25,
     },
@@ -141,7 +151,7 @@ def check_expressions(handle, folder, group):
         for (text, right), got in zip(expected.items(), out, strict=True)
         if not math.isclose(got, right, rel_tol=tolerance)
     }
-    assert wrong == {}
+    assert not wrong, wrong
 
 
 def check_shuffles(handle, folder):

@@ -1,6 +1,8 @@
 """Both directions of DLPack on the host, as the array API standard has them."""
 
 import ctypes
+import sys
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -102,3 +104,18 @@ def test_our_export_copies_when_asked_and_says_so(copy):
     assert words_of(capsule)[6] == (2 if copy else 0)
     with pytest.raises(BufferError):
         result.__dlpack__(dl_device=(2, 0), copy=copy)
+
+
+def test_a_jax_tracer_is_refused_with_the_cure(monkeypatch):
+    class Tracer(Producer):
+        def __dlpack_device__(self):
+            raise AttributeError("DynamicJaxprTracer has no attribute __dlpack_device__")
+
+    monkeypatch.setitem(sys.modules, "jax", SimpleNamespace(core=SimpleNamespace(Tracer=Tracer)))
+    with pytest.raises(miopy.OperandError, match=r"^target: .* under jax\.jit.*jax\.pure_callback"):
+        miopy.functional.l1_loss(X, Tracer(None))
+
+
+def test_whatever_else_an_export_raises_names_the_operand():
+    with pytest.raises(miopy.OperandError, match=r"^input: .* can export: division by zero"):
+        miopy.functional.softmax(Producer(lambda **_: 1 / 0), dim=0)

@@ -5,7 +5,7 @@ import pytest
 
 import miopy
 from miopy.runtime import backends, kernel_cache
-from miopy.runtime.source import WITH_LANGUAGE, assemble
+from miopy.runtime.source import assemble
 
 from . import plain_hip
 from .kernels import launch, target, written
@@ -14,7 +14,8 @@ GPU = pytest.param((), marks=pytest.mark.gpu, id="gpu")
 EMULATOR = [pytest.param(("cpu", device), id=f"wave{32 << device}") for device in (0, 1)]
 CHATTY = """
     if (threadIdx.x == 3) printf("%s %d %.2f %lld\\n", "lane", threadIdx.x, *x, 1ll << 40);
-    assert(*x < 1);"""
+    assert(*x < 1);
+    if (*x < 0) abort();"""
 
 
 @pytest.mark.parametrize("group", plain_hip.EXPRESSIONS)
@@ -72,7 +73,7 @@ def test_a_kernel_that_needs_none_of_it_does_not_read_it(arch, tmp_path):
     device, kernel = target(arch), miopy.Kernel(written(tmp_path, "float* x", "", own), "kernel")
     attempt, code = backends.compiler(device.backend).build(assemble(kernel, device, True), arch)
     assert isinstance(code, bytes)
-    assert WITH_LANGUAGE not in attempt.options
+    assert not any("__shfl_down" in text for _, text in attempt.source.headers)
 
 
 def test_it_goes_with_miopys_headers_and_any_macros(tmp_path):

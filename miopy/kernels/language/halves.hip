@@ -1,5 +1,5 @@
-// __half, __half2 and hip_bfloat16. Their arithmetic is a float's, rounded: for the four basic
-// operations and the square root, that is the correctly rounded result.
+// __half, __half2, _Float16 and hip_bfloat16. Their arithmetic is a float's, rounded: for the four
+// basic operations and the square root, that is the correctly rounded result.
 #pragma once
 
 // clang-format off
@@ -34,7 +34,27 @@ struct hip_bfloat16 {
 MIOPY_NARROW_ARITHMETIC(__half)
 MIOPY_NARROW_ARITHMETIC(hip_bfloat16)
 
-struct alignas(4) __half2 {
+#if defined(MIOPY_CUDA) || !defined(__FLT16_MAX__)
+// Unlike a __half, it mixes with other numbers, and does so as a float.
+struct miopy_float16 : __half {
+  miopy_float16() = default;
+  template <class T, class = decltype(__half(T()))>
+  MIOPY_INLINE miopy_float16(T x) : __half(x) {}
+};
+#define _Float16 miopy_float16
+
+// clang-format off
+#define MIOPY_MIXED_OPERATOR(op)                                                      \
+  template <class T, class = char[__is_class(T) ? -1 : 1]>                            \
+  MIOPY_INLINE auto operator op(_Float16 a, T b) { return float(a) op b; }            \
+  template <class T, class = char[__is_class(T) ? -1 : 1]>                            \
+  MIOPY_INLINE auto operator op(T a, _Float16 b) { return a op float(b); }
+MIOPY_MIXED_OPERATOR(+) MIOPY_MIXED_OPERATOR(-) MIOPY_MIXED_OPERATOR(*) MIOPY_MIXED_OPERATOR(/)
+MIOPY_NARROW_ARITHMETIC(_Float16)
+// clang-format on
+#endif
+
+        struct alignas(4) __half2 {
   __half x, y;
 
   __half2() = default;

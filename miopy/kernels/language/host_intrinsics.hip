@@ -46,6 +46,7 @@ inline int __mul24(int a, int b) {
   return int64_t(int(unsigned(a) << 8) >> 8) * (int(unsigned(b) << 8) >> 8);
 }
 inline unsigned __umul24(unsigned a, unsigned b) { return (a & 0xffffff) * (b & 0xffffff); }
+int __hadd(int, int) = delete;  // wrong in ROCm 6, and not to be taken for that of halves
 inline unsigned __sad(int a, int b, unsigned sum) {
   return sum + (a < b ? unsigned(b) - a : unsigned(a) - b);
 }
@@ -76,6 +77,8 @@ inline void __threadfence_system() {}
   }
 
 MIOPY_INTEGER_ATOMICS(int) MIOPY_INTEGER_ATOMICS(unsigned) MIOPY_INTEGER_ATOMICS(uint64_t)
+MIOPY_ATOMIC(int64_t, atomicMin, value < old ? value : old)
+MIOPY_ATOMIC(int64_t, atomicMax, value > old ? value : old)
 MIOPY_ATOMIC(uint64_t, atomicAdd, old + value)
 MIOPY_ATOMIC(float, atomicAdd, old + value)
 MIOPY_ATOMIC(double, atomicAdd, old + value)
@@ -92,6 +95,9 @@ template <class... Values>
 int printf(const char* format, Values... values) {
   return emulator::launch->print(format, values...);
 }
+
+inline void abort() { emulator::launch->fail("it called abort()"); }
+#define __builtin_assume(...) void()
 
 #define MIOPY_TEXT(x) #x
 #define MIOPY_FAIL_AT(line, why) emulator::launch->fail(__FILE__ ":" MIOPY_TEXT(line) ": " why)

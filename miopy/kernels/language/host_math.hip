@@ -41,6 +41,18 @@ MIOPY_BINARY(atan2) MIOPY_BINARY(copysign) MIOPY_BINARY(fdim) MIOPY_BINARY(fmax)
 MIOPY_BINARY(fmod) MIOPY_BINARY(hypot) MIOPY_BINARY(nextafter) MIOPY_BINARY(pow)
 MIOPY_BINARY(remainder)
 
+// Where erf or erfc has a value, among the numbers that are not negative: by bisection of their bits.
+inline double miopy_inverse(double (*f)(double), double value) {
+  if (!(value >= 0)) return __builtin_nan("");
+  if (value == f(0) || value == 0) return value == f(0) ? 0 : __builtin_inf();
+  long long low = 0, high = __double_as_longlong(28);
+  for (const bool rises = f(0) == 0; high - low > 1;) {
+    const long long middle = low + (high - low) / 2;
+    ((f(__longlong_as_double(middle)) < value) == rises ? low : high) = middle;
+  }
+  return __longlong_as_double(high);
+}
+
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 MIOPY_DERIVED(rcbrt, 1 / cbrt(x))
@@ -48,6 +60,9 @@ MIOPY_DERIVED(normcdf, erfc(-x * 0.7071067811865476) / 2)
 // Reduced exactly, so that their zeros are exact.
 MIOPY_DERIVED(sinpi, (fmod(rint(x), 2.0) ? -1 : 1) * sin((x - rint(x)) * 3.141592653589793))
 MIOPY_DERIVED(cospi, sinpi(0.5 - fabs(remainder(x, 2.0))))
+MIOPY_DERIVED(erfcinv, x > 1 ? -miopy_inverse(erfc, 2 - x) : miopy_inverse(erfc, x))
+MIOPY_DERIVED(erfinv, copysign(fabs(x) < 0.5 ? miopy_inverse(erf, fabs(x)) : erfcinv(1 - fabs(x)), x))
+MIOPY_DERIVED(normcdfinv, -1.4142135623730951 * erfcinv(2 * x))
 
 #define MIOPY_FAST(name) inline float __##name(float x) { return name(x); }
 MIOPY_FAST(expf) MIOPY_FAST(exp10f) MIOPY_FAST(logf) MIOPY_FAST(log2f) MIOPY_FAST(log10f)
@@ -67,6 +82,12 @@ inline float fma(float a, float b, float c) { return fmaf(a, b, c); }
 inline float frexp(float x, int* exponent) { return frexpf(x, exponent); }
 inline float ldexp(float x, int exponent) { return ldexpf(x, exponent); }
 inline float modf(float x, float* whole) { return modff(x, whole); }
+inline float nanf(const char*) { return __builtin_nanf(""); }
+inline float rhypotf(float a, float b) { return 1 / hypot(double(a), double(b)); }
+inline float norm3df(float a, float b, float c) { return hypotf(hypotf(a, b), c); }
+inline void sincospif(float x, float* sine, float* cosine) {
+  *sine = sinpif(x), *cosine = cospif(x);
+}
 inline float pow(float x, int n) { return powf(x, n); }
 inline long abs(long x) { return labs(x); }
 inline long long abs(long long x) { return llabs(x); }

@@ -3,6 +3,7 @@
 // A kernel is first compiled without this, and with it only if that fails. So a kernel that needs
 // none of it pays nothing, and may have its own names for the same things.
 #pragma once
+#define MIOPY_LANGUAGE
 
 #define warpSize MIOPY_WAVE_SIZE  // no constant in NVRTC, nor from ROCm 7 on
 
@@ -36,6 +37,9 @@ using ulong = unsigned long;
 #define __noinline__ __attribute__((noinline))
 #include "language/host_intrinsics.hip"
 #include "language/host_math.hip"
+#else
+#define abort __trap
+#define __builtin_trap __trap
 #endif
 #include "language/halves.hip"
 #include "language/overloads.hip"

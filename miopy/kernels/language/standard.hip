@@ -26,6 +26,7 @@ using ::size_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t, ::uintptr_t;
 #define INFINITY __builtin_inff()
 #define NAN __builtin_nanf("")
 #endif
+#define HUGE_VALF INFINITY
 #ifndef NULL
 #define NULL nullptr
 #endif
@@ -61,6 +62,9 @@ using ::size_t, ::uint16_t, ::uint32_t, ::uint64_t, ::uint8_t, ::uintptr_t;
 #define INT64_MAX 0x7fffffffffffffffll
 #define INT64_MIN (-INT64_MAX - 1)
 #define UINT64_MAX 0xffffffffffffffffull
+#define LLONG_MAX INT64_MAX
+#define LLONG_MIN INT64_MIN
+#define SIZE_MAX 0xfffffffffffffffful
 
 #define M_E 2.718281828459045
 #define M_LOG2E 1.4426950408889634

@@ -30,9 +30,12 @@ MIOPY_INLINE unsigned miopy_lanes_of(int width) {
   }
 
 // What is left of these in NVRTC is refused by its assembler.
-#define __ballot(predicate) static_cast<unsigned long long>(__ballot_sync(~0u, predicate))
-#define __any(predicate) __any_sync(~0u, predicate)
-#define __all(predicate) __all_sync(~0u, predicate)
+MIOPY_INLINE uint64_t miopy_ballot(int predicate) { return __ballot_sync(~0u, predicate); }
+MIOPY_INLINE int miopy_any(int predicate) { return __any_sync(~0u, predicate); }
+MIOPY_INLINE int miopy_all(int predicate) { return __all_sync(~0u, predicate); }
+#define __ballot miopy_ballot
+#define __any miopy_any
+#define __all miopy_all
 
 #else
 

@@ -50,7 +50,9 @@ bool enter(Fiber& fiber) {
   }
   static ucontext_t entry;
   getcontext(&entry);
-  entry.uc_stack = {const_cast<void*>(fiber.stack), 0, stack_bytes};
+  // Staggered, so that the stacks' tops do not all fall into the same sets of the host's cache.
+  const size_t stagger = size_t(fiber.stack) / (stack_fence_bytes + stack_bytes) % 64 * 320;
+  entry.uc_stack = {const_cast<void*>(fiber.stack), 0, stack_bytes - stagger % 4096};
   void (*start)() = [] {
     if (__sanitizer_finish_switch_fiber)
       __sanitizer_finish_switch_fiber(nullptr, &scheduler.stack, &scheduler.stack_size);

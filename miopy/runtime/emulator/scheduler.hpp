@@ -14,7 +14,7 @@
 
 enum Order { forward, reversed, shuffled };
 
-// A launch, and what became of it. cpu.py has its twin.
+// A launch, and what became of it. host_kernel.py has its twin.
 struct Job {
   void (*bind)(emulator::Launch*);
   const char* arguments;

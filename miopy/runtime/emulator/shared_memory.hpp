@@ -9,10 +9,17 @@ extern "C" __attribute__((weak)) void __asan_unpoison_memory_region(const volati
 
 static const size_t page_bytes = sysconf(_SC_PAGESIZE);
 
+// Unlike mprotect, this also gives the memory back.
+static void forbid(char* start, size_t bytes) {
+  constexpr int anew = MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+  if (bytes) mmap(start, bytes, PROT_NONE, anew, -1, 0);
+}
+
 struct Variable {
   char* start;
   size_t bytes;
   size_t room;  // up to the next thing in memory
+  size_t lead;  // free before it, in whole pages
 
   // From its end to the next page.
   size_t slack() const {
@@ -22,10 +29,8 @@ struct Variable {
 
   void fence() const {
     char* const end = start + bytes + slack();
-    const size_t pages = (start + room - end) / page_bytes;
-    if (pages)
-      mmap(end, pages * page_bytes, PROT_NONE,
-           MAP_FIXED | MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    forbid(start - lead, lead);
+    forbid(end, (start + room - end) / page_bytes * page_bytes);
     mprotect(start, end - start, PROT_READ | PROT_WRITE);
     if (__asan_unpoison_memory_region) __asan_unpoison_memory_region(start, end - start);
     memset(start, 0xff, end - start);

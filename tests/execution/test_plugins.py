@@ -69,7 +69,8 @@ def test_the_examples_loss_takes_under_60_lines():
 
 
 def test_the_tutorial_shows_the_example_as_it_is():
-    tutorial = (ROOT / "docs" / "writing-a-solver.md").read_text()
+    pages = "writing-a-solver.md", "plain-hip.md"
+    tutorial = "".join((ROOT / "docs" / page).read_text() for page in pages)
     for file in (*PACKAGE.glob("[!_]*.*"), *EXAMPLE.glob("test_*")):
         assert file.read_text() in tutorial, file
 

@@ -25,6 +25,14 @@ class _StrictCommand(TyperCommand):
         expect_values(args, {flag for option in options for flag in option.opts})
         return super().parse_args(context, args)
 
+    def invoke(self, context: Any) -> Any:
+        try:
+            return super().invoke(context)
+        except KeyboardInterrupt as interrupt:  # typer ends with no word of it
+            for note in getattr(interrupt, "__notes__", ()):
+                complain(note, "interrupted")
+            raise
+
 
 app = typer.Typer(
     add_completion=False,

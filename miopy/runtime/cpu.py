@@ -40,7 +40,7 @@ class Emulator(Driver):
     def _scheduler(self) -> ctypes.CDLL:
         (source,) = backends.compiler("cpu").support
         library = host_library.open_library(kernel_cache.compiled(source, DEVICES[0]), "emulator")
-        library.emulator_run.restype = ctypes.c_bool
+        library.emulator_has_ended.restype = ctypes.c_bool
         return library
 
     def load(self, code: bytes, entry: str) -> HostKernel:

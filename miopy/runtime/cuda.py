@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from cuda.bindings import driver
+from cuda.bindings import driver, nvrtc
 
 from miopy.plan import Device
 from miopy.runtime.arguments import PackedLaunch
@@ -20,7 +20,14 @@ _FIRST_DRIVERS = {12: 525, 13: 580}
 """Of each major release of CUDA."""
 
 
-def _expect_driver_for(cuda: int, version: int) -> None:
+def _compilers_release() -> int:
+    try:
+        return int(nvrtc.nvrtcVersion()[1])
+    except (RuntimeError, OSError):  # the first compile says that it is missing
+        return 0
+
+
+def _expect_driver_for(what: str, cuda: int, version: int) -> None:
     """A driver takes the calls and the code of any CUDA up to its own major release."""
     if 0 < version // 1000 < cuda:
         needed = (
@@ -29,7 +36,7 @@ def _expect_driver_for(cuda: int, version: int) -> None:
         cure = f", or {OLDER_CUDA}" if version // 1000 == 12 else ""
         raise UnusableGpu(
             f"the NVIDIA driver is of CUDA {version // 1000}.{version % 1000 // 10}, and the "
-            f"installed cuda-bindings, of CUDA {cuda}, needs {needed}: upgrade the driver{cure}"
+            f"installed {what}, of CUDA {cuda}, needs {needed}: upgrade the driver{cure}"
         )
 
 
@@ -47,7 +54,8 @@ class CudaDriver(GpuDriver):
     def _open(self) -> ctypes.CDLL:
         library, version = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
         library.cuDriverGetVersion(ctypes.byref(version))
-        _expect_driver_for(driver.CUDA_VERSION // 1000, version.value)
+        _expect_driver_for("cuda-bindings", driver.CUDA_VERSION // 1000, version.value)
+        _expect_driver_for("NVRTC", _compilers_release(), version.value)
         return library
 
     def _describe(self, device: int) -> Device:

@@ -13,7 +13,10 @@ from miopy.runtime import cubin
 from miopy.runtime.backend import Attempt, Room
 from miopy.runtime.rtc import RuntimeCompiler
 
-OLDER_CUDA = "take CUDA 12's compiler and bindings: pip install 'cuda-bindings[all]<13'"
+OLDER_CUDA = (  # the bindings load the newest NVRTC that is installed, whatever their own release
+    "take CUDA 12's compiler and bindings: "
+    "pip uninstall nvidia-cuda-nvrtc && pip install 'cuda-bindings[all]<13'"
+)
 _LAST_IN_CUDA_12 = {f"sm_{number}" for number in (50, 52, 53, 60, 61, 62, 70, 72)}
 _MOST_SHARED_BYTES = 227 << 10
 """Of any arch."""

@@ -81,12 +81,14 @@ class HipCompiler(RuntimeCompiler):
     def listings(self, attempt: Attempt, code: bytes) -> dict[str, str]:
         return {".s": disassembly.listing(code, attempt.arch)}
 
-    def _unexplained(self) -> str:
+    def _explained(self, log: str) -> str:
         name = next(filter(os.environ.__contains__, _TEMPORARY), _TEMPORARY[0])
+        folder = os.environ.get(name, "/tmp")
+        if log and not folder.startswith("-"):
+            return log
         return (
-            f"{super()._unexplained()}. It writes its files in {name} "
-            f"({os.environ.get(name, '/tmp')!r}), which must be a folder with room that this user "
-            "can write, and have no % in its path or - at its start"
+            f"{super()._explained(log)}\nIt writes its files in {name} ({folder!r}), which must be "
+            "a folder with room that this user can write, with no % in its path or - at its start."
         )
 
     def _refuse_vector_comparisons(self, source: Source, arch: str) -> None:

@@ -88,7 +88,7 @@ class HostCompiler(Compiler):
             str(banner.stdout), *self._command, platform.machine(), *texts.values()
         )[:12]
         worker = texts.pop("worker.cpp")
-        self.support = (Source(worker, "emulator_run", digest(worker), True, (*texts.items(),)),)
+        self.support = (Source(worker, "emulator_start", digest(worker), True, (*texts.items(),)),)
 
     def _has(self, option: str) -> bool:
         """Whether CXX has an option that starts so."""

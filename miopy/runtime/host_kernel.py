@@ -64,7 +64,8 @@ class HostKernel:
         job.grid, job.block, job.order = launch.grid, launch.block, order
         job.arguments = ctypes.addressof(arguments)
         try:
-            while not scheduler.emulator_run(ctypes.byref(job)):
+            scheduler.emulator_start(ctypes.byref(job))
+            while not scheduler.emulator_has_ended():
                 pass  # Python's signal handlers run here
         except BaseException as error:
             scheduler.emulator_stop()

@@ -43,9 +43,9 @@ class RuntimeCompiler(Compiler):
         target = f"--gpu-architecture={self.target(arch).arch}"
         return Attempt(source, arch, (*self.options, *extra, target))
 
-    def _unexplained(self) -> str:
-        """What stands for the log of a failure that left none."""
-        return f"{self.prefix} gives no reason"
+    def _explained(self, log: str) -> str:
+        """The log of a failure, with whatever else is known of its cause."""
+        return log or f"{self.prefix} gives no reason."
 
     def run(self, attempt: Attempt, result: str = "") -> bytes:
         source, arch, options = attempt
@@ -57,7 +57,7 @@ class RuntimeCompiler(Compiler):
             if self._compile_program(program, [option.encode() for option in options]):
                 log = self._read(program, "ProgramLog").decode(errors="replace").strip("\0\n")
                 raise CompileError(
-                    f"{source.entry} does not compile for {arch}:\n{log or self._unexplained()}"
+                    f"{source.entry} does not compile for {arch}:\n{self._explained(log)}"
                 )
             return self._read(program, result or self.code_name)
         finally:

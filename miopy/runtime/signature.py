@@ -35,6 +35,7 @@ class Slot(NamedTuple):
         return self.name or _KINDS[self.kind] + f" of {self.size} bytes" * (self.kind != "p")
 
 
+_Dtype: TypeAlias = np.dtype[np.generic]
 Parameters: TypeAlias = tuple[Slot, ...] | None
 
 
@@ -52,17 +53,21 @@ def parameters_of(code: bytes) -> Parameters:
     return tuple(slots)
 
 
-def _struct(dtypes: Dtypes) -> np.dtype[np.void]:
+def _struct(dtypes: Dtypes) -> _Dtype:
     members = (_struct(each) if isinstance(each, tuple) else each for each in dtypes)
     return np.dtype([(f"[{index}]", each) for index, each in enumerate(members)], align=True)
 
 
-def _numbers(dtype: np.dtype[np.generic], offset: int, name: str) -> Iterator[Slot]:
-    if dtype.fields is None:
-        kind = "i" if dtype.kind in "iu" else "f"
-        yield Slot(kind, offset, dtype.itemsize, f"{name} ({dtype})")
+def _members(dtype: _Dtype, offset: int, name: str) -> Iterator[tuple[_Dtype, int, str]]:
     for index, (member, at, *_) in (dtype.fields or {}).items():
-        yield from _numbers(member, offset + at, name + index)
+        yield member, offset + at, name + index
+
+
+def _numbers(dtype: _Dtype, offset: int, name: str) -> Iterator[Slot]:
+    if dtype.fields is None:
+        yield Slot("i" if dtype.kind in "iu" else "f", offset, dtype.itemsize, f"{name} ({dtype})")
+    for member in _members(dtype, offset, name):
+        yield from _numbers(*member)
 
 
 def _fills(given: Slot, parameter: Slot) -> bool:
@@ -81,7 +86,8 @@ def expect_match(
     if parameters is None:
         return
     pointers = [Slot("p", 8 * i, 8, f"the buffer {name!r}") for i, name in enumerate(buffers)]
-    given = [*pointers, *_numbers(_struct(dtypes), 8 * len(buffers), "arguments")]
+    members = list(_members(_struct(dtypes), 8 * len(buffers), "arguments"))
+    given = [*pointers, *(number for member in members for number in _numbers(*member))]
     for number, parameter in enumerate(parameters, 1):
         within = list(itertools.takewhile(lambda each: each.offset < parameter.end, given))  # noqa: B023
         wrong = next((each for each in within if not _fills(each, parameter)), None)
@@ -93,3 +99,7 @@ def expect_match(
         del given[: len(within)]
     if given:
         raise BackendError(f"{kernel}: it has no parameter for {given[0]}")
+    expected = parameters[-1].end if parameters else 0
+    got = max((at + dtype.itemsize for dtype, at, _ in members), default=8 * len(buffers))
+    if got != expected:  # a struct lacks members
+        raise BackendError(f"{kernel}: expected {expected} bytes of arguments, got {got}")

@@ -320,9 +320,7 @@ def test_a_system_cache_made_for_the_base_arch_serves_the_device(hip, tmp_path):
             kernel_cache.compiled(source, target),
         )
     os.environ.update(MIOPY_SYSTEM_CACHE=str(tmp_path), MIOPY_CACHE_DIR=str(tmp_path / "empty"))
-    no_compiling = mock.patch.object(
-        backends.compiler("hip"), "compile", side_effect=AssertionError
-    )
+    no_compiling = mock.patch.object(backends.compiler("hip"), "run", side_effect=AssertionError)
     with no_compiling, nothing_loaded():
         assert_close(miopy.execute(SOFTMAX, input=X)["output"], softmax(X))
 

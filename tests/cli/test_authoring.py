@@ -8,6 +8,7 @@ import subprocess
 import time
 from pathlib import Path
 
+import numpy as np
 import pytest
 from execution.fixtures import python_command
 from runtime.kernels import target
@@ -64,6 +65,7 @@ DIFFERENCE = """for (int i = threadIdx.x; i < n; i += 32) out[i] = max(x[i] - y[
         ("int n, long long m", {"arguments": [24, 1]}, "parameter 4 is an integer of 4 bytes"),
         ("double n", {"arguments": [24]}, "parameter 4 is a float of 8 bytes"),
         ("int n", {"arguments": [0.5]}, r"arguments\[0\] \(float32\)"),
+        ("int3 n", {"arguments": [(np.int32(1), np.int32(2))]}, "36 bytes of arguments, got 32"),
         ("float n", {}, "the plan passes nothing"),
         ("int n", {"arguments": [(miopy.Scalar(1, "int32"), 0.5)]}, r"for arguments\[0\]\[1\]"),
         ("long n", {"buffers": ["input", "target", "output", None]}, "the buffer None"),
@@ -71,7 +73,7 @@ DIFFERENCE = """for (int i = threadIdx.x; i < n; i += 32) out[i] = max(x[i] - y[
         ("long n", {"arguments": [24], "shared_bytes": 300 << 10}, "bytes of dynamic shared"),
         ("long n", {"arguments": [24], "buffers": ["input", "label", "output"]}, "wants {'label'}"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_compile_refuses_what_could_never_launch(cli, plugin, arch, parameters, launch, message):
     target(arch)
@@ -235,6 +237,18 @@ def test_selftest_runs_what_a_filter_selects(cli, refusal):
     assert "1 of 1 cases passed" in cli(f"selftest --filter {name}").out
     assert "must match the whole of a name" in refusal("selftest --filter Softmax")
     assert "no case matches '*[LS]*'" in refusal("selftest --filter *[LS]*")
+
+
+def test_ctrl_c_names_an_endless_kernel(cli, plugin):
+    plugin(POINTERS, "kill(getpid(), 2); for (volatile int x = 1; x;);", block=1)
+    text = Path("mine.hip").read_text()
+    Path("mine.hip").write_text(f'extern "C" int kill(int, int), getpid();\n{text}')
+    former = signal.signal(signal.SIGINT, signal.default_int_handler)
+    try:
+        said = cli(f"run {L1} --solver mine", status=130).err
+    finally:
+        signal.signal(signal.SIGINT, former)
+    assert "interrupted: The emulator was running mine, block 0, thread 0." in said
 
 
 def test_ctrl_c_ends_a_compile_with_no_traceback(tmp_path):

@@ -55,7 +55,7 @@ def test_the_command_line_runs_the_examples_loss(installed):
 
 @pytest.mark.full
 def test_the_example_passes_its_conformance_tests(installed, tmp_path):
-    for name in ("pyproject.toml", "test_conformance.py"):
+    for name in ("pytest.ini", "test_conformance.py"):
         shutil.copy(EXAMPLE / name, tmp_path)
     done = run_python(["-m", "pytest", "-q", "-m", "not full", tmp_path], path=installed)
     assert " passed" in done.stdout

@@ -113,14 +113,16 @@ def test_info_gives_the_loaders_message_as_text(tmp_path):
 
 
 @pytest.mark.parametrize("variable", ["TMPDIR", "TMP"])
-@pytest.mark.parametrize("name", ["missing", "a file", "100%"])
+@pytest.mark.parametrize("name", ["missing", "a file", "100%", "-x"])
 def test_a_temporary_folder_that_hiprtc_cannot_use_is_named(tmp_path, monkeypatch, variable, name):
     device = target("gfx942")
     source = assemble(miopy.Kernel(written(tmp_path, "", ""), "kernel"), device, True)
     (tmp_path / "a file").touch()
-    (tmp_path / "100%").mkdir()
+    for folder in ("100%", "-x"):
+        (tmp_path / folder).mkdir()
+    monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("TMPDIR", raising=False)
-    monkeypatch.setenv(variable, str(tmp_path / name))
+    monkeypatch.setenv(variable, name)
     with pytest.raises(miopy.CompileError) as error:
         kernel_cache.compile_now(source, device)
-    assert f"in {variable} ({str(tmp_path / name)!r})" in str(error.value)
+    assert f"in {variable} ({name!r})" in str(error.value)

@@ -66,21 +66,6 @@ static bool ends_within(long milliseconds) {
   return true;
 }
 
-// Starts `next` unless it is running, and waits a moment. True once it has ended.
-EMULATOR_EXPORT bool emulator_run(Job* next) {
-  if (!job) {
-    job = next;
-    job->failure[0] = 0, job->address = nullptr;
-    sem_init(&done, 0, 0);
-    if (pthread_create(&worker, nullptr, work, nullptr)) {
-      record_failure("the system has no thread to run it on");
-      job = nullptr;
-      return true;
-    }
-  }
-  return ends_within(50);
-}
-
 // Abandons the launch that is running, if one is.
 EMULATOR_EXPORT void emulator_stop() {
   if (!job) return;
@@ -93,5 +78,18 @@ EMULATOR_EXPORT void emulator_stop() {
   while (!ends_within(1));
   restore(stop_signal);
 }
+
+EMULATOR_EXPORT void emulator_start(Job* next) {
+  emulator_stop();  // in case a second Ctrl-C kept the last caller from that
+  job = next;
+  job->failure[0] = 0, job->address = nullptr;
+  sem_init(&done, 0, 0);
+  if (!pthread_create(&worker, nullptr, work, nullptr)) return;
+  record_failure("the system has no thread to run it on");
+  job = nullptr;
+}
+
+// Waits a moment. True once the launch has ended.
+EMULATOR_EXPORT bool emulator_has_ended() { return !job || ends_within(50); }
 
 EMULATOR_EXPORT void emulator_fence(const Variable* variable) { variable->fence(); }

@@ -3,7 +3,7 @@
 import json
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 _BLOCK = re.compile(rb".{1,262144}[^\r\n\x08]*", re.DOTALL)
@@ -24,8 +24,9 @@ _JSON_STRING = re.compile(r'"(?:[^"\\]|\\.)*+"')
 _ITEM = re.compile(r"""\s*(?:'([^']*)'|"([^"]*)")\s*,?""")
 _SHELL = re.compile(
     r"""(?P<redirection>(?:(?<!\S)\d+|&)?(?:>>?|<)[&|]?\s*(?:"[^"]*"|'[^']*'|[^\s|;&<>"'`])*)"""
-    r"""|(?P<end>[|;&)]|(?<!\S)[(#]|\.{3}|\u2026)"""
-    r"""|(?P<word>\\.|\$\([^)]*\)|(?<![^\s=])(?:"(?:[^"\\]|\\.)*"|'[^']*')(?![\w-]))"""
+    r"""|(?P<end>[|;&)\]]|(?<!\S)[(#]|\.{3}|\u2026|[.,]$)"""
+    r"""|(?P<word>\\.|\$\([^)]*\)|\[[^\s|;&<>]*\]"""
+    r"""|(?<![^\s=])(?:"(?:[^"\\]|\\.)*"|'[^']*')(?![\w-]))"""
     r"""|(?P<quote>["'`])"""
 )
 """What a shell would not pass on as it stands."""
@@ -51,6 +52,24 @@ def pieces(block: str) -> Iterator[tuple[int, str]]:
         if piece[1]:
             feeds, end = feeds + block.count("\n", end, piece.start()), piece.start()
             yield feeds, piece[1].rstrip()
+
+
+def joined(lines: Iterable[tuple[int, str]], limit: int) -> Iterator[tuple[int, str]]:
+    """A command that ends in a backslash goes on in the next line, unless that holds another."""
+    first, held = 0, ""
+    for number, line in lines:
+        if held:
+            if len(held) < limit and not line.startswith("#") and not _PROGRAM.search(line):
+                number, line = first, f"{held[:-1]} {line}"
+            else:
+                yield first, held
+            held = ""
+        if line[-1] == "\\" and _PROGRAM.search(line):
+            first, held = number, line
+        else:
+            yield number, line
+    if held:
+        yield first, held
 
 
 def _arguments(line: str, start: int, end: int, enclosing: str) -> str:

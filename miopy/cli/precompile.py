@@ -1,6 +1,5 @@
 """`miopy compile`: fill a kernel cache for a workload, with no GPU."""
 
-import math
 import os
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import closing
@@ -21,7 +20,8 @@ from miopy.plan import Config, Device, Launch, Plan
 from miopy.problems import Problem
 from miopy.problems.command import command_line
 from miopy.problems.problem import SAVED
-from miopy.runtime import arguments, backends, code_object, files, kernel_cache, signature
+from miopy.runtime import backends, code_object, files, kernel_cache
+from miopy.runtime.launchable import expect_launchable
 from miopy.runtime.program import buffers_of, steps_of
 from miopy.runtime.source import assemble
 from miopy.solvers import registry
@@ -111,39 +111,18 @@ def _store(pending: Mapping[Path, _Wanted], jobs: int, dump: Path | None) -> int
     return failures
 
 
-def _expect_launchable(wanted: _Wanted, code: bytes) -> None:
-    """Raise what a launch would, on any device of the arch."""
-    (source, device, _), parameters = wanted.variant, signature.parameters_of(code)
-    room = backends.compiler(device.backend).room(code, source.entry, device.arch)
-    for launch in wanted.launches:
-        _, block, shared_bytes, _ = arguments.packed(launch)
-        dtypes = arguments.dtypes_of(launch.arguments)
-        signature.expect_match(source.entry, parameters, tuple(launch.buffers), dtypes)
-        if math.prod(block) > room.threads:
-            raise MiopyError(
-                f"{source.entry}: expected at most the {room.threads} threads of its "
-                f"__launch_bounds__, got a block of {launch.block}"
-            )
-        if shared_bytes > room.dynamic_shared_bytes:
-            raise MiopyError(
-                f"{source.entry}: expected at most {room.dynamic_shared_bytes} bytes of dynamic "
-                f"shared memory, got {shared_bytes}"
-            )
-
-
 def _count_unlaunchable(kernels: Mapping[Path, _Wanted]) -> int:
-    complaints: dict[str, None] = {}
+    complaints = []
     for path, wanted in kernels.items():
+        device = wanted.variant.device
         try:
             if wanted.launches and (code := kernel_cache.read(path)):
-                _expect_launchable(wanted, code)
+                expect_launchable(wanted.launches, code, device)
         except MiopyError as error:
-            complaints[
-                f"{wanted.solver} cannot launch on {wanted.variant.device.arch}: {error}"
-            ] = None
-    for complaint in complaints:
+            complaints.append(f"{wanted.solver} cannot launch on {device.arch}: {error}")
+    for complaint in (distinct := dict.fromkeys(complaints)):
         complain(complaint)
-    return len(complaints)
+    return len(distinct)
 
 
 def _print_resources(kernels: Mapping[Path, _Wanted]) -> None:
@@ -152,12 +131,8 @@ def _print_resources(kernels: Mapping[Path, _Wanted]) -> None:
         solver, variant = wanted.solver, wanted.variant
         if variant.device.backend == "hip" and (code := kernel_cache.read(path)):
             used = code_object.resources(code)
-            what = (
-                variant.device.arch,
-                solver,
-                path.name[:_SHOWN],
-                "yes" if variant.aligned else "no",
-            )
+            aligned = "yes" if variant.aligned else "no"
+            what = variant.device.arch, solver, path.name[:_SHOWN], aligned
             registers = used.vector_registers, used.scalar_registers, used.spills
             memory = used.scratch_bytes, used.shared_bytes
             rows.append((*what, *registers, *memory, used.wave_size, used.occupancy))

@@ -69,7 +69,7 @@ def _args(command: Mention) -> list[str]:
     if len(command.text) > MAX_COMMAND_LENGTH:
         raise MiopyError(f"expected a command of at most {MAX_COMMAND_LENGTH:,} characters")
     if command.text.endswith("\\"):
-        raise MiopyError("expected the whole command on one line, got a backslash at its end")
+        raise MiopyError("expected the whole command on one line, or its rest after the backslash")
     try:
         args = shlex.split(command.text, comments=True)
     except ValueError:
@@ -98,7 +98,7 @@ def _commands(path: Path) -> tuple[dict[Mention, list[int]], int]:
     """Each distinct command with the numbers of its lines, and the count of the other lines."""
     commands: dict[Mention, list[int]] = {}
     others = 0
-    for number, line in _lines(path):
+    for number, line in log_lines.joined(_lines(path), MAX_COMMAND_LENGTH):
         if "miop" not in line.lower():
             others += 1
         elif version := _VERSION.fullmatch(line):

@@ -74,7 +74,6 @@ class _Gathered:
         lines = self._texts.pop(own).split("\n")
         others = (part for pair in self._texts.items() for part in pair)
         self.digest = digest(*lines, *others, *([self.includes] if first else []))
-
         self.headers = tuple(self._headers.items())
 
         # miopy supplies the rest, which is no part of the kernel.

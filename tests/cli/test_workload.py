@@ -164,6 +164,10 @@ WRAPPINGS = [
     lambda c: re.sub("MIOpenDriver|miopy run", "\x1b[01;31m\x1b[K\\g<0>\x1b[m\x1b[K", c),
     lambda c: c.replace("./bin/MIOpenDriver", '"/opt/my rocm/MIOpenDriver"'),
     lambda c: c.replace(" -c ", " 2>made -c ").replace(" --dim", " > made --dim"),
+    lambda c: c.replace(" -", " \\\r\n    -"),
+    lambda c: c.replace("Driver ", "Driver \\\n") + " \\\n  > made",
+    lambda c: f"Running [{c}] now",
+    lambda c: f"Running {c}.",
     lambda c: in_json(f"{c}\n"),
     lambda c: in_json(f"10%\r\x1b[32m[x] {c}\x1b[0m\r\nnext\n", name="MIOpenDriver"),
     lambda c: in_json(f"{c} 2>&1 > made\n").replace(">", r"\u003e").replace("/", r"\/"),
@@ -180,6 +184,11 @@ def test_a_line_that_holds_a_command_gives_that_command(wrapped, command, capsys
     found = read(line.replace(" -V 1", "") if "miopy" in command else line)
     assert (found.problems, capsys.readouterr().err) == (PROBLEMS[2:3], ""), line
     assert not Path("made").exists()
+
+
+def test_a_list_needs_no_quotes():
+    found = read("miopy run layer_norm --shape 2x3x4 --normalized-shape [3,4]").problems
+    assert found[0].normalized_shape == (3, 4)
 
 
 def test_quoted_values_keep_their_signs_and_a_line_may_hold_several_commands():

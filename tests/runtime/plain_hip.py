@@ -97,6 +97,7 @@ EXPRESSIONS = {
         **{"sizeof(uint16_t) + sizeof(std::int64_t)": 10, "INT_MAX": 2**31 - 1, "uint(n)": 7},
         **{"INT64_MIN / 4": -(2**61), "hipBlockDim_x + hipGridDim_y + hipThreadIdx_z": 2},
         "[&] { int copy; memcpy(&copy, &x, 4); return copy; }()": _bits(0.75),
+        "[&] { const int warpSize = n; return warpSize; }()": 7,
         "dim3(n).x + dim3(n).z": 8,
     },
     "vectors": {

@@ -5,7 +5,9 @@
 #pragma once
 #define MIOPY_LANGUAGE
 
-#define warpSize MIOPY_WAVE_SIZE  // no constant in NVRTC, nor from ROCm 7 on
+// The compilers' own is no constant in NVRTC, nor from ROCm 7 on.
+constexpr int miopy_warp_size = MIOPY_WAVE_SIZE;
+#define warpSize miopy_warp_size
 
 using size_t = decltype(sizeof 0);
 using ptrdiff_t = long;

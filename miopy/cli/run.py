@@ -26,13 +26,11 @@ _EMULATED = ", which say nothing of a GPU"
 
 
 def _choose(
-    problem: Problem, handle: Handle, solver: str | None, verifies: bool, config: str | None = None
+    problem: Problem, handle: Handle, solver: str | None, verifies: bool, config: str = ""
 ) -> Solution:
     """What `execute` would take, which is printed before anything can fail on the device."""
     choices = ranked(problem, handle.properties, solver)
-    choice = (
-        next(choices) if config is None else pinned(problem, handle.properties, choices, config)
-    )
+    choice = pinned(problem, handle.properties, choices, config) if config else next(choices)
     if not verifies:
         choice.expect_sound(problem)
     solution = Solution(problem, choice, handle.properties, handle)
@@ -87,8 +85,8 @@ def run(
     device: shared_options.DeviceIndex = 0,
     solver: shared_options.SolverName = None,
     config: Annotated[
-        str | None,
-        typer.Option(metavar="'NAME=VALUE ...'", help="Use the config that has these settings."),
+        list[str] | None,
+        typer.Option(metavar="'NAME=VALUE ...'", help="Use the config with these settings."),
     ] = None,
     seed: Annotated[int, typer.Option(min=0, help="For the random data.")] = 0,
     data: Annotated[
@@ -104,8 +102,8 @@ def run(
     """Run one problem, verify it and time it."""
     if help:
         shared_options.show_problem_help(context, args)
-    if args and config is not None and options.has_own_config(args[0]):
-        args, config = [*args, f"{options.CONFIG}={config}"], None
+    if args and config and options.has_own_config(args[0]):
+        args, config = [*args, *(f"{options.CONFIG}={value}" for value in config)], None
     paths = npy.paths_of(data or ())
     arrays = {name: npy.load(path) for name, path in paths.items()}
     problem = options.parse(args or (), {name: npy.layout_of(a) for name, a in arrays.items()})
@@ -113,7 +111,7 @@ def run(
     if results:
         npy.expect_room(results, problem.outputs, drawn, paths)
     handle = Handle(backend, device)
-    solution = _choose(problem, handle, solver, verify, config)
+    solution = _choose(problem, handle, solver, verify, " ".join(config or ()))
     if drawn:
         _print("random", ", ".join(drawn))
     with Trial(problem, handle, operands, is_given=bool(arrays)) as trial:

@@ -165,6 +165,11 @@ def test_run_pins_a_config(cli, plugin, text, config):
     assert cli(f"run {L1} --config {shlex.quote(text)}").fields["solver"] == f"mine {config}"
 
 
+def test_settings_may_come_one_at_a_time(cli, plugin):
+    plugin(f"{POINTERS}, long long n", DIFFERENCE, arguments=[24])
+    assert cli(f"run {L1} --config step=2 --config how=b").fields["solver"] == "mine step=2 how=b"
+
+
 def test_a_config_that_is_not_there_is_refused_with_those_that_are(cli, plugin):
     plugin(POINTERS)
     said = cli(f"run {L1} --solver mine --config step=3", status=1).err

@@ -140,6 +140,7 @@ def test_it_never_holds_all_the_logits(device):
     x, w, b, target = operands(device, rows=1024, features=8, classes=2048)
     activities = [torch.profiler.ProfilerActivity.CPU]
     for reduction in "mean", "none":
+        evaluate(linear_cross_entropy, x, w, b, target, reduction=reduction)  # cuBLAS's workspaces
         with torch.profiler.profile(activities=activities, profile_memory=True) as profile:
             evaluate(linear_cross_entropy, x, w, b, target, reduction=reduction)
         sizes = [max(e.self_cpu_memory_usage, e.self_device_memory_usage) for e in profile.events()]

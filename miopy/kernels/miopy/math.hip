@@ -49,9 +49,11 @@ struct Sigmoid {
   float value, slope;
 
   MIOPY_INLINE explicit Sigmoid(float x) {
-    const float small = gradual_exp(-fabsf(x)), large = fast_reciprocal(1 + small);
-    value = x < 0 ? small * large : large;
-    slope = small * large * large;
+    // The root of exp(-|x|) does not flush to zero while the results are still subnormal.
+    const float root = fast_exp2(fabsf(x) * (-log2_e / 2));
+    const float large = fast_reciprocal(fmaf(root, root, 1)), middle = root * large;
+    value = x < 0 ? root * middle : large;
+    slope = middle * middle;
   }
 };
 

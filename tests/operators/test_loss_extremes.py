@@ -161,3 +161,15 @@ def test_multi_margin_never_reads_through_a_bad_index(index, handle):
 def test_weights_are_summed_in_float32():
     ones = np.ones(100_000, np.float16)
     assert functional.mse_loss(3 * ones, ones, weight=ones) == 4
+
+
+@layouts
+@pytest.mark.parametrize("classes", [12, 9000])
+def test_smoothing_over_logits_masked_by_the_least_float(classes, order, handle):
+    x = np.random.default_rng(0).standard_normal((4, classes), np.float32)
+    x[:, : classes // 2] = np.finfo(np.float32).min
+    data = {"input": np.asarray(x, order=order), "target": np.full(4, classes - 1)}
+    problem = miopy.CrossEntropyLoss(**data, label_smoothing=0.1, reduction="none")
+    assert check(problem, handle, data=data)
+    losses = miopy.execute(problem, handle=handle, **data)["output"]
+    np.testing.assert_allclose(losses, 0.05 * np.finfo(np.float32).max, rtol=1e-4)

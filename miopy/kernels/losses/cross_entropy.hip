@@ -48,7 +48,8 @@ struct Op : CrossEntropy {
   // A long row reads its target's logit on its own. A short one would feel that second wait for
   // memory, and picks the logit up in passing.
   static constexpr bool picks = !LONG_ROWS;
-  // The sums: exp(x - max); the logit picked up; w; w (max - x).
+  // The sums: exp(x - max); the logit picked up; w; e / C w (max - x). With that factor in each
+  // term, logits that are masked by the least float do not overflow the sum.
   enum { exponentials, picked, class_weights = 1 + picks, shortfalls };
   struct Row {
     Label label;
@@ -70,7 +71,7 @@ struct Op : CrossEntropy {
     if (SMOOTHED && targets.is_class(index)) {
       const float weight = targets.class_weight(index);
       s.sum[class_weights % SUMS] += weight;
-      s.sum[shortfalls % SUMS] += weight * (max - x);
+      s.sum[shortfalls % SUMS] += spread * weight * (max - x);
     }
   }
 
@@ -78,7 +79,7 @@ struct Op : CrossEntropy {
     const float drop = capped(s.max) - capped(max);
     s.sum[exponentials] *= fast_exp(drop);
     if (SMOOTHED && s.sum[class_weights % SUMS] != 0)
-      s.sum[shortfalls % SUMS] -= s.sum[class_weights % SUMS] * drop;
+      s.sum[shortfalls % SUMS] -= spread * s.sum[class_weights % SUMS] * drop;
   }
 
   MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position& at, bool leads,
@@ -88,7 +89,7 @@ struct Op : CrossEntropy {
     const float weights = SMOOTHED ? s.sum[class_weights % SUMS] : 0;
     const float logit = picks ? s.sum[picked % SUMS] : capped(row.at_target[0]);
     float loss = kept * row.label.weight * (max - logit + log_sum);
-    if (SMOOTHED) loss += spread * (s.sum[shortfalls % SUMS] + weights * log_sum);
+    if (SMOOTHED) loss += s.sum[shortfalls % SUMS] + spread * weights * log_sum;
     if (Z_LOSS) loss += z * row.label.weight * (max + log_sum) * (max + log_sum);
     targets.record(row.label, loss, at.of[loss_slot], totals);
     targets.report(row.label, at.of[target_slot]);

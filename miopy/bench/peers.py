@@ -2,7 +2,7 @@
 
 import inspect
 import pkgutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from miopy.arrays import torch_private
-from miopy.bench.cases import Benchmark
+from miopy.bench.cases import Benchmark, training_backward
 from miopy.bench.clock import TimedCall
 from miopy.bench.tensors import TensorSet
 from miopy.problems import Backward, Operator
@@ -24,6 +24,7 @@ from miopy.problems.norms.channel_norm import ChannelNorm
 from miopy.problems.norms.group_rows import RUNNING
 from miopy.problems.norms.layer_norm import LayerNorm
 from miopy.problems.norms.root_mean_square import RootMeanSquare, epsilon
+from miopy.problems.problem import SAVED
 from miopy.torch import compositions
 
 Function = Callable[[TensorSet], Any]
@@ -95,14 +96,19 @@ def _through_autograd(function: Function, case: Benchmark, sets: list[TensorSet]
         results = result if isinstance(result, tuple) else (result,)
         return dict(zip(operator.declared_outputs, results, strict=True))
 
+    def train(names: Iterable[str]) -> None:
+        for each in operands:
+            each.update({name: each[name].detach().requires_grad_() for name in names})
+
     if not isinstance(case.problem, Backward):
+        if SAVED in operator.outputs:  # then the peer too keeps what its backward needs
+            train(training_backward(operator).wanted)
         return lambda index: tuple(forward(index).values())
     if operator.backward_remakes():
         raise Unlike("its backward gives gradients alone")
     wanted = case.problem.wanted
     floats = [name.removeprefix("grad_") for name in case.problem.upstream]
-    for each in operands:
-        each.update({name: each[name].detach().requires_grad_() for name in wanted})
+    train(wanted)
 
     upstream = [[each[f"grad_{name}"] for name in floats] for each in sets]
     if isinstance(operator, ChannelNorm):  # on a GPU, PyTorch may put the channels first again

@@ -271,3 +271,11 @@ def test_a_plugin_names_its_peer(peer, skipped, differs, cpu):
         assert skipped is None or skipped in timing.skipped
     with pytest.raises(peers.Unlike):
         peers.peer_of(type("Heir", (plugin,), {"__module__": __name__}))
+
+
+@pytest.mark.parametrize("save", [False, True])
+def test_a_peers_forward_keeps_for_its_backward_if_ours_does(save):
+    x = miopy.TensorDescriptor(shape=(4, 8))
+    case = cases.Benchmark("sample", miopy.L1Loss(input=x, target=x, save=save))
+    (loss,) = peers.eager(case, tensors.random_inputs(case, torch.device("cpu"), 1)).work(0)
+    assert loss.requires_grad == save

@@ -93,7 +93,7 @@ class Backward(Problem):
     @property
     def inputs(self) -> Operands:
         updated = self.outputs if self.forward.updates_result else {}
-        return self.forward.backward_inputs() | self.upstream | updated
+        return self.forward._kept_for(self.wanted) | self.upstream | updated
 
     @property
     def outputs(self) -> Operands:

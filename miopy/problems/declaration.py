@@ -1,7 +1,7 @@
 """The declaration of an operator, from which all else about it is derived."""
 
 import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, get_args
 
@@ -144,6 +144,10 @@ class Operator(Problem):
     @property
     def operator(self) -> "Operator":
         return self
+
+    def _kept_for(self, wanted: Collection[str]) -> Operands:
+        """What a backward reads that gives these operands' gradients."""
+        return self.backward_inputs()
 
     @property
     def arguments(self) -> Operands:

@@ -2,7 +2,7 @@
 
 import itertools
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple
@@ -50,6 +50,8 @@ class PointwiseOperator(Operator):
     formula_struct: ClassVar[str] = "Formula"
     slope_signs: ClassVar[tuple[int, ...]] = ()
     """Set where each derivative is one small integer times these signs: `save` keeps that."""
+    slope_operand: ClassVar[str | None] = None
+    """If that integer is 0 or 1, and is multiplied by this operand too, whose gradient it lacks."""
     absent_values: ClassVar[Mapping[str, float]] = {}
     """What the formula takes for an optional operand that is not given. Others are left out."""
     compiled_in: ClassVar[Mapping[str, float]] = {}
@@ -71,7 +73,7 @@ class PointwiseOperator(Operator):
     def __pydantic_init_subclass__(cls, **kwargs: Any) -> None:
         super().__pydantic_init_subclass__(**kwargs)
         if inherited_over(cls, "formula") < inherited_over(cls, "slope_signs"):
-            cls.slope_signs = ()  # they were said of another formula
+            cls.slope_signs, cls.slope_operand = (), None  # they were said of another formula
 
     @classmethod
     def formula_mismatch(cls) -> str | None:
@@ -163,7 +165,12 @@ class PointwiseOperator(Operator):
         return True
 
     def backward_inputs(self) -> Operands:
-        return self._saved if self._saved and self.slope_signs else super().backward_inputs()
+        if not (self._saved and self.slope_signs):
+            return super().backward_inputs()
+        return self._saved | {n: t for n, t in self.arguments.items() if n == self.slope_operand}
+
+    def _kept_for(self, wanted: Collection[str]) -> Operands:
+        return self.arguments if self.slope_operand in wanted else self.backward_inputs()
 
     def reference(self, arrays: Mapping[str, Array]) -> dict[str, Answer]:
         values = self.value(*self._broadcast(arrays), *self.parameters.values())

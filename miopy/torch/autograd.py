@@ -47,7 +47,7 @@ class Outline:
         twins = {name: first for name, first in problem.twin_gradients().items() if first in wanted}
         self.wanted = tuple(name for name in wanted if name not in twins)
         """Those whose gradients are computed. A twin gets the very tensor of its first."""
-        names, kept = list(problem.arguments), tuple(problem.backward_inputs())
+        names, kept = list(problem.arguments), tuple(problem._kept_for(wanted))
         slots = {name: slot for slot, name in enumerate([*names, *results])}
         self.keep = _getter([slots[name] for name in kept])
         self.constants = [slot for slot in range(returned) if results[slot] not in floats]

@@ -3,8 +3,9 @@
 // Macros: TASK; INPUTS and OUTPUTS, lists of Operand types; VALUES, GRADIENTS and PARAMETERS, the
 // counts of the formula's outputs, differentiable operands and scalars; FORMULA, its struct;
 // MEMBERS, which fills that from `scalars`; OPERANDS, its arguments from `x`; SLOPE_SIGNS;
-// HAS_PARTS if an operand may start inside its buffer; TOTAL, the type of the first values' sum or
-// void; and DIVIDES if that is divided by the sum of the last operand.
+// SAVES_MASK if a slope is 0 or an operand, and only which is saved; HAS_PARTS if an operand may
+// start inside its buffer; TOTAL, the type of the first values' sum or void; and DIVIDES if that is
+// divided by the sum of the last operand.
 #pragma once
 #include "early_launch.hip"
 #include "miopy/indexer.hip"
@@ -18,7 +19,7 @@ using namespace miopy;
 enum class Task {
   forward,     // operands -> values, first derivative
   backward,    // operands, each output's upstream -> gradients, first value
-  from_slope,  // a saved first derivative, upstream -> gradients
+  from_slope,  // a saved first derivative or a mask and its operand, upstream -> gradients
   copy,        // partial sums -> themselves
 };
 
@@ -135,7 +136,8 @@ struct Elements {
       const auto values = as_values(formula.value(OPERANDS));
       MIOPY_UNROLL
       for (int k = 0; k < VALUES; ++k) y[k] = values.of[k];
-      y[VALUES] = formula.derivatives(OPERANDS).by[0];
+      const float slope = formula.derivatives(OPERANDS).by[0];
+      y[VALUES] = SAVES_MASK ? slope != 0 : slope;
     } else if constexpr (Task::TASK == Task::backward) {
       auto derivatives = formula.derivatives(OPERANDS);
       if (DIVIDES) derivatives.by[room_for(GRADIENTS) - 1] -= saved->mean;
@@ -151,8 +153,9 @@ struct Elements {
       y[GRADIENTS] = as_values(formula.value(OPERANDS)).of[0];
     } else if constexpr (Task::TASK == Task::from_slope) {
       constexpr float signs[results] = {SLOPE_SIGNS};
+      const float slope = SAVES_MASK && x[0] != 0 ? x[SAVES_MASK] : x[0];
       MIOPY_UNROLL
-      for (int k = 0; k < results; ++k) y[k] = chain(signs[k] * x[0], 0);
+      for (int k = 0; k < results; ++k) y[k] = chain(signs[k] * slope, 0);
     } else {
       y[0] = x[0];
     }

@@ -1,5 +1,8 @@
 """The margin ranking loss."""
 
+from collections.abc import Iterable
+from typing import Any
+
 import numpy as np
 from pydantic import Field
 
@@ -7,6 +10,7 @@ from miopy.accuracy import TERM_TOLERANCE, Answer
 from miopy.dtypes import Array
 from miopy.problems.losses.loss import FORMULAS, rectified
 from miopy.problems.losses.pointwise_loss import PointwiseLoss
+from miopy.problems.sample_case import BACKWARD, FP16, FP32, SampleCase, shaped
 from miopy.problems.tensor import TensorDescriptor
 
 
@@ -17,6 +21,7 @@ class MarginRankingLoss(PointwiseLoss):
     formula = FORMULAS / "margin_ranking.hip"
     target_values = "signs"
     differentiable = ("input1", "input2", "target")
+    slope_signs, slope_operand = (-1, 1), "target"
     call_signature = "input1, input2, target, margin, *, reduction"
 
     input1: TensorDescriptor
@@ -29,6 +34,14 @@ class MarginRankingLoss(PointwiseLoss):
         if len(set(ranks.values())) > 1:
             raise ValueError(f"expected operands of one rank, got the ranks {ranks}")
         super().check()
+
+    @classmethod
+    def sample_cases(cls) -> Iterable[SampleCase]:
+        masked: dict[str, Any] = {"save": True, "wanted": ("input1", "input2")}
+        return [
+            SampleCase("masked", (50, 61), FP16, BACKWARD, **masked),
+            SampleCase("masked_row", (37, 64), FP32, BACKWARD, first=shaped(1, 64), **masked),
+        ]
 
     @staticmethod
     def value(input1: Array, input2: Array, target: Array, margin: float) -> Answer:

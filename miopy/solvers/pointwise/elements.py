@@ -173,6 +173,7 @@ class Elements:
                 "PARAMETERS": len(parameters),
                 "MEMBERS": ", ".join(members),
                 "SLOPE_SIGNS": ", ".join(map(str, operator.slope_signs)),
+                "SAVES_MASK": operator.slope_operand is not None,
                 "HAS_PARTS": has_parts,
                 "DIVIDES": operator.divides_by_weights,
                 "TOTAL": element_type(operator.result.dtype) if self.reduces else "void",

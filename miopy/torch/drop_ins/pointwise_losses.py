@@ -64,8 +64,10 @@ class PointwiseDropIn(LossDropIn):
             return super().gradients(request, tensors)
         (options, _, _), _, wanted = request
         is_mean = self.parameters(dict(options))["reduction"] == "mean"
+        if operand := self.operator.slope_operand:  # type: ignore[attr-defined]
+            slopes = torch.where(slopes != 0, tensors[operand], 0)
         gradient = slopes * (tensors["grad_output"] / (slopes.numel() if is_mean else 1))
-        signs = dict(zip(self.differentiable, self.operator.slope_signs, strict=True))  # type: ignore[attr-defined]
+        signs = dict(zip(self.differentiable, self.operator.slope_signs, strict=False))  # type: ignore[attr-defined]
         return [gradient * signs[name] for name in wanted]
 
 

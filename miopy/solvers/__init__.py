@@ -1,13 +1,13 @@
 """Applicability, launch geometry and tuning spaces. Importing this registers the built-ins."""
 
-from miopy.solvers import channels, nll_gather, pointwise, rotary_pairs, rowwise
+from miopy.solvers import channels, nll, pointwise, rotary_pairs, rowwise
 from miopy.solvers.solver import SOLVERS, Solver, register_solver
 
 __all__ = [
     "SOLVERS",
     "Solver",
     "channels",
-    "nll_gather",
+    "nll",
     "pointwise",
     "register_solver",
     "rotary_pairs",

@@ -130,7 +130,8 @@ class RotaryPairs(Solver):
 
     def priority(self, problem: Problem, device: Device) -> float:
         heads = _heads(problem)
-        return 6 if heads.vector * heads.layouts[0].itemsize >= 8 else 3
+        is_long = heads.operator.length >= 64 and all(step == 1 for step in heads.steps)
+        return 6 if heads.vector * heads.layouts[0].itemsize >= (4 if is_long else 8) else 3
 
     def configs(self, problem: Problem, device: Device) -> Iterable[Config]:
         heads = _heads(problem)

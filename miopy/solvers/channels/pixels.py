@@ -100,6 +100,7 @@ class Pixels(ChannelSolver):
         """Planes that are small and share their sectors are better taken across the samples."""
         plane = cells.along[0].size * cells.itemsize
         is_crowded = _has_small_planes(cells) and plane < 256 and plane % 64 != 0
+        is_crowded = is_crowded and abs(cells.kept[0].strides[0]) == cells.along[0].size
         is_worth_folding = count(cells.along[1:]) >= 32 and cells.count * cells.length >= 2**20
         return 7 if cells.lie_side_by_side or (is_crowded and is_worth_folding) else 1
 

@@ -27,7 +27,7 @@ Stage = Literal["gather", "write", "both", "own"]
 
 _RECORD_BYTES = 16
 _EMPTY_STRUCT = [Scalar(0, "uint8")]
-_MERGING_BLOCK, _IN_FLIGHT = 256, 4
+_IN_FLIGHT = 4
 
 
 class _Records(NamedTuple):
@@ -86,9 +86,9 @@ class _Launcher:
         return Launch(kernel, min(tiles, MAX_GRID), int(defines["BLOCK"]), buffers, arguments)
 
     def _merge(self, name: str, records: _Records) -> Launch:
-        tiles = ceil_div(records.targets, _MERGING_BLOCK >> records.lanes_log2(_MERGING_BLOCK))
-        merging = self._merging(records, _MERGING_BLOCK)
-        return self._launch(name, {"BLOCK": _MERGING_BLOCK}, tiles, [merging])
+        block = 1024 if records.run * records.runs > 2**12 else 256
+        tiles = ceil_div(records.targets, block >> records.lanes_log2(block))
+        return self._launch(name, {"BLOCK": block}, tiles, [self._merging(records, block)])
 
     def finish(self) -> Launch:
         return self._merge("finish", self.of_groups)

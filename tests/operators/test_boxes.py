@@ -106,3 +106,8 @@ def test_a_plugins_formula_keeps_its_own_names(handle, tmp_path):
 
     problem = Boxed(input=dense((40, 50), "float32"), target=dense((40, 50), "float32", (1, 0)))
     assert check(problem, handle, solver="pointwise.staged")
+
+
+def test_a_gradient_summed_along_a_long_dim_takes_large_boxes(handle):
+    x, column = dense((2, 50_001), "float16"), dense((2, 1), "float16")
+    assert defines_of(miopy.MSELoss(input=x, target=column).backward(), handle)[0]["ROUNDS"] > 1

@@ -4,8 +4,9 @@
 // turns along the ITEM_DIM, for MIN_ITEMS to ITEMS places each, and keep their places in the
 // others.
 //
-// Macros, besides those: TEAMS; WHOLE if the rows are; REVERSED to start with the last box; and
-// BUFFERS, which is 2 to fetch a box while the one before it is worked on.
+// Macros, besides those: TEAMS; WHOLE if the rows are; ROUNDS, how many times its ITEMS a thread
+// has of a row in one box; REVERSED to start with the last box; and BUFFERS, which is 2 to fetch a
+// box while the one before it is worked on.
 #pragma once
 #include "boxes/stage.hip"
 #include "team.hip"
@@ -111,6 +112,13 @@ struct Job {
       fetch(next, 1 - buffer, false);
       expect(next);
     }
+  }
+
+  // From the round before, or for round 0 from the last.
+  MIOPY_INLINE void turn_to(int round) {
+    if (ROUNDS == 1) return;
+    start.of[ITEM_DIM] += (round ? 1 : 1 - ROUNDS) * ITEMS * turns();
+    held = items_in(box);
   }
 
   MIOPY_INLINE void leave() const {

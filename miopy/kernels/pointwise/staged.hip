@@ -70,7 +70,11 @@ MIOPY_INLINE void take_jobs(const Arguments& all) {
     MIOPY_NO_UNROLL
     for (Index step = 0; step < job.steps; ++step) {
       job.arrive(step, [](const Box&) {});
-      job.each_batch([&](int first) { sums.add(take_rows(job, first, scalars, summed)); });
+      MIOPY_NO_UNROLL
+      for (int round = 1; round <= ROUNDS; ++round) {
+        job.each_batch([&](int first) { sums.add(take_rows(job, first, scalars, summed)); });
+        job.turn_to(round % ROUNDS);
+      }
       job.leave();
     }
     Outputs::each([&](auto op) {

@@ -16,16 +16,17 @@ extern "C" __global__ void __launch_bounds__(BLOCK)
     const i64 own = tile * WIDTH + threadIdx.x % WIDTH, column = least(own, geometry.columns - 1);
     ColumnSums::each([&](auto sum) {
       if (sum.slot != tensor_slots - ColumnSums::size + blockIdx.y) return;
+      const i64 stride = members * ColumnSums::size * geometry.columns;
+      const float* term = partial_sums(tensors, geometry, sum, member) + column;
       float total = 0, lost = 0;
       MIOPY_NO_UNROLL
-      for (i64 next = member; next < parts; next += in_flight * members) {
-        float step = 0;
+      for (i64 left = parts - member; left > 0; left -= in_flight * members) {
+        float terms[in_flight], step = 0;
         MIOPY_UNROLL
-        for (int i = 0; i < in_flight; ++i) {
-          const i64 part = next + i * members;
-          const float term = partial_sums(tensors, geometry, sum, least(part, parts - 1))[column];
-          step += part < parts ? term : 0;
-        }
+        for (int i = 0; i < in_flight; ++i, term += stride)
+          terms[i] = load_or<1>(term, i * members < left, 0)[0];
+        MIOPY_UNROLL
+        for (const float each : terms) step += each;
         lost += rounding_of_sum(total, step);
         total += step;
       }

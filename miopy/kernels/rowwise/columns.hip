@@ -3,7 +3,7 @@
 // another share their rows. With VECTOR 1 this serves any strides.
 //
 // Macros, besides those: ALONE if no thread shares its rows; MIN_ITEMS, how many items every thread
-// has.
+// has; and LOOKS_AHEAD to prefetch, where a unit's blocks hold too little to keep the memory busy.
 #include "rowwise/engine.hip"
 
 constexpr int block_log2 = log2_of(BLOCK);
@@ -18,18 +18,20 @@ struct Tile : TileDefaults {
   Position at;
   Position step;  // from one of this thread's rows to the next
   int lanes_log2;
+  i64 later;  // the group that this thread's successor will have
   bool inside;
   i64 first;  // the index of this thread's first item
   int held;   // how many of its items exist
   Fragment<VECTOR> items[ITEMS];
 
   MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, const Position& step,
-                    int lanes_log2, i64 number)
+                    int lanes_log2, i64 number, int ahead)
       : tensors(tensors),
         geometry(geometry),
         step(step),
         lanes_log2(ALONE ? block_log2 : lanes_log2) {
     const i64 group = number * lanes() + lane();
+    later = group + ahead * lanes();
     inside = group < geometry.count;
     at = geometry.kept(least(group, geometry.count - 1));
   }
@@ -77,6 +79,22 @@ struct Tile : TileDefaults {
         items[i].inputs[input] =
             load_or<VECTOR>(next(input, cursors[input.slot], i), stops_loading || has_item(i),
                             padding(), tensors[input] + at.of[input.slot]);
+      });
+    }
+    if (LOOKS_AHEAD) warm();
+  }
+
+  // Brings into the cache the rows of the block that will take this one's place. The lanes that
+  // share 64 bytes of a line take turns.
+  MIOPY_INLINE void warm() const {
+    if (later >= geometry.count) return;
+    const Position row = geometry.kept(later);
+    const int turns = least<int>(lanes(), 64 / (VECTOR * sizeof(FirstInput::Type)));
+    MIOPY_NO_UNROLL
+    for (int i = lane() & (turns - 1); i < held; i += turns) {
+      const auto place = geometry.along(first + i * members());
+      Inputs::each([&](auto input) {
+        prefetch_far(tensors[input] + row.of[input.slot] + place.of[input.slot]);
       });
     }
   }
@@ -164,13 +182,14 @@ constexpr bool fits_64_registers = BLOCK == 512 || (keeps_floats && ITEMS * VECT
 constexpr bool fits_80_registers = phase == Phase::partial && is_light && VECTOR == 8 && ITEMS <= 4;
 constexpr int threads_a_unit = fits_64_registers ? 1024 : fits_80_registers ? 768 : 0;
 
+// `ahead` is how many blocks the device holds at once.
 extern "C" __global__ void MIOPY_BOUNDS(BLOCK, threads_a_unit / BLOCK)
     rowwise_columns(const Tensors tensors, const Op op, const Geometry geometry,
-                    const Position step, const i32 lanes_log2) {
+                    const Position step, const i32 lanes_log2, const i32 ahead) {
   await_stream();
   Totals totals = {};
   for (i64 number = blockIdx.x; number < geometry.tiles; number += gridDim.x) {
-    Tile tile(tensors, geometry, step, lanes_log2, number);
+    Tile tile(tensors, geometry, step, lanes_log2, number, ahead);
     process(tile, tensors, op, geometry, totals);
   }
   conclude(tensors, op, geometry, totals);

@@ -22,6 +22,11 @@ constexpr bool finishes = phase == Phase::merge ? !has_results : phase != Phase:
 // to itself may take a few registers more than let one more block share a unit.
 constexpr bool is_light = Inputs::size == 1 && !Columns::size && !ROWS;
 
+// The last pass goes backwards, since what was read last is the likeliest to be in the cache.
+MIOPY_INLINE u32 own_split() {
+  return joins ? blockIdx.x : phase == Phase::apply ? gridDim.y - 1 - blockIdx.y : blockIdx.y;
+}
+
 struct TileDefaults {
   static constexpr int rows = 1;
   static constexpr bool loads_columns = false, combines_any_number = false;
@@ -32,8 +37,8 @@ struct TileDefaults {
   MIOPY_INLINE void look_ahead() const {}
 
   MIOPY_INLINE Chunks chunks(const Geometry& geometry) const {
-    const i64 first = blockIdx.y * geometry.split_chunks;
-    return {blockIdx.y, first, least(first + geometry.split_chunks, geometry.chunks)};
+    const i64 first = own_split() * geometry.split_chunks;
+    return {own_split(), first, least(first + geometry.split_chunks, geometry.chunks)};
   }
 };
 
@@ -213,7 +218,7 @@ struct Pass {
 
   MIOPY_INLINE void run(Totals& totals) {
     constexpr bool resident = phase == Phase::resident;
-    const i64 only = joins ? blockIdx.x : 0;
+    const i64 only = joins ? own_split() : 0;
     const Chunks own = resident || joins ? Chunks{only, only, only + 1} : tile.chunks(geometry);
     const i64 first = own.first, end = own.end;
 
@@ -223,7 +228,8 @@ struct Pass {
 
     if constexpr (phase == Phase::apply) {
       MIOPY_UNROLL
-      for (int r = 0; r < n; ++r) statistics[r] = of_split(r, 0);
+      for (int r = 0; r < n; ++r)
+        statistics[r] = merged_statistics(tensors, geometry, tile.position(r));
     } else if constexpr (phase == Phase::merge) {
       merge_splits(*this);
     } else if constexpr (joins) {
@@ -237,13 +243,14 @@ struct Pass {
       const bool leads = tile.active(r) && tile.member(r) == 0;
       if constexpr (finishes) {
         op.finish(rows[r], statistics[r], tile.position(r), leads && first == 0, totals);
+      } else if (leads && phase == Phase::merge) {
+        merged_statistics(tensors, geometry, tile.position(r)) = statistics[r];
       } else if (leads) {
         of_split(r, own.split) = statistics[r];
       }
     }
 
     if constexpr (has_results && finishes) {
-      // Backwards, since the chunks that were read last are the likeliest to be in the cache.
       MIOPY_NO_UNROLL
       for (i64 chunk = end - 1; chunk >= first; --chunk) {
         if (!resident && !joins) tile.load(chunk);

@@ -15,7 +15,7 @@ enum class Phase {
   streamed,  // one pass to reduce, and another to write
   joined,    // a block has one chunk, which is read once, and meets the others in between
   partial,   // reduces one split of the rows into the workspace
-  merge,     // merges the splits' statistics into the first split's
+  merge,     // merges the splits' statistics
   apply,     // takes those, and writes one split
 };
 constexpr Phase phase = Phase::PHASE;
@@ -43,7 +43,7 @@ struct Tensors {
 
 // Where each of these starts in the workspace, in floats.
 struct Regions {
-  i64 totals, statistics, column_sums;
+  i64 totals, statistics, merged, column_sums;
 };
 
 struct Geometry {

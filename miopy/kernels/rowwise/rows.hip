@@ -7,7 +7,7 @@
 //
 // Column sums need rows that are not ragged, and one chunk of them a block, so that a thread meets
 // the same columns in each.
-#include "rowwise/engine.hip"
+#include "rowwise/row_columns.hip"
 
 // A ragged row is its whole aligned vectors, plus the elements before and after them, which the
 // lanes take singly. A row of a few lanes that is only misaligned is not worth taking apart.
@@ -19,13 +19,12 @@ constexpr int anchor_slot = writes ? Inputs::size : 0;
 constexpr bool in_step = MIOPY_ALIGNED && IN_STEP;
 constexpr bool anchor_aligned = peels || MIOPY_ALIGNED;
 
-using ColumnTotals = Results[ITEMS][VECTOR];
-
 struct Tile : TileDefaults {
   static constexpr bool loads_columns = true, finds_max = compares_pairs<VECTOR>;
   ColumnTotals& column_totals;
   const Tensors& tensors;
   const Geometry& geometry;
+  const Sharing& sharing;
   i64 row;
   int ahead;
   Position at;
@@ -37,11 +36,12 @@ struct Tile : TileDefaults {
   Fragment<VECTOR> items[ITEMS];
   Fragment<1> edge_items[edges ? edges : 1];
 
-  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, i64 row, int ahead,
-                    ColumnTotals& totals)
+  MIOPY_INLINE Tile(const Tensors& tensors, const Geometry& geometry, const Sharing& sharing,
+                    i64 row, int ahead, ColumnTotals& totals)
       : column_totals(totals),
         tensors(tensors),
         geometry(geometry),
+        sharing(sharing),
         row(row),
         ahead(ahead),
         at(geometry.kept(least(row, geometry.count - 1))) {
@@ -123,7 +123,7 @@ struct Tile : TileDefaults {
     }
   }
 
-  // A fragment's elements. All rows share their columns, which so come from the cache at each use.
+  // A fragment's elements. Many rows share their columns, which so come from the cache at each use.
   template <int N>
   MIOPY_INLINE void unpack(Element (&x)[N], Fragment<N>& held, i64 index, bool exists,
                            bool is_summed = false) const {
@@ -135,10 +135,8 @@ struct Tile : TileDefaults {
       x[j].is_padding = !exists;
     }
     Columns::each([&](auto column) {
-      const auto* p = tensors[column];
-      const auto vector = load_or<N, (MIOPY_ALIGNED && !peels)>(p + index, exists, 0, p);
-      MIOPY_UNROLL
-      for (int j = 0; j < N; ++j) x[j].column[column.index] = vector[j];
+      const auto* p = VARIES ? start(column) : tensors[column];
+      load_columns<peels>(x, column, p, geometry, sharing, index, exists);
     });
   }
 
@@ -193,53 +191,22 @@ struct Tile : TileDefaults {
   }
 };
 
-// Adds up the totals of the block's rows, which makes the block one part of the column sums.
-MIOPY_INLINE void store_part(const Tensors& tensors, const Geometry& geometry,
-                             const ColumnTotals& totals) {
-  constexpr int step = LANES * VECTOR, rows = BLOCK / LANES;
-  ColumnSums::each([&](auto sum) {
-    const i64 before = phase == Phase::resident ? 0 : blockIdx.y * i64(ITEMS * step);
-    const int length = least<i64>(geometry.length - before, ITEMS * step);
-    float* part = partial_sums(tensors, geometry, sum, blockIdx.x) + before;
-    MIOPY_UNROLL
-    for (int i = 0; i < ITEMS; ++i) {
-      float x[VECTOR];
-      MIOPY_UNROLL
-      for (int j = 0; j < VECTOR; ++j) x[j] = totals[i][j].of[sum.index];
-      if constexpr (rows == 1) {
-        const int column = i * step + threadIdx.x * VECTOR;
-        if (column < length) store<true>(part + column, x);
-      } else {
-        float* shared = exchange_buffer<BLOCK * VECTOR>();
-        MIOPY_UNROLL
-        for (int j = 0; j < VECTOR; ++j) shared[threadIdx.x * VECTOR + j] = x[j];
-        __syncthreads();
-        for (int at = threadIdx.x; at < step && i * step + at < length; at += BLOCK) {
-          float total = 0;
-          for (int row = 0; row < rows; ++row) total += shared[row * step + at];
-          part[i * step + at] = total;
-        }
-        __syncthreads();
-      }
-    }
-  });
-}
-
 // `ahead` is how many blocks the device holds at once.
 extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
-    rowwise_rows(const Tensors tensors, const Op op, const Geometry geometry, const i32 ahead) {
+    rowwise_rows(const Tensors tensors, const Op op, const Geometry geometry, const Sharing sharing,
+                 const i32 ahead) {
   await_stream();
   // Blocks that join have neighbouring numbers, and so start together.
   Totals totals = {};
   ColumnTotals column_totals = {};
   for (i64 number = joins ? blockIdx.y : blockIdx.x; number < geometry.tiles; number += gridDim.x) {
-    const i64 row = number * (BLOCK / LANES) + threadIdx.x / LANES;
+    const i64 row = sharing.row(number);
     if (LOOKS_AHEAD)
-      Tile(tensors, geometry, row + gridDim.x * (BLOCK / LANES), 0, column_totals).warm();
-    Tile tile(tensors, geometry, row, ahead, column_totals);
+      Tile(tensors, geometry, sharing, sharing.row(number + gridDim.x), 0, column_totals).warm();
+    Tile tile(tensors, geometry, sharing, row, ahead, column_totals);
     process(tile, tensors, op, geometry, totals);
     if (joins) break;
   }
-  if (finishes) store_part(tensors, geometry, column_totals);
+  if (finishes) store_part(tensors, geometry, sharing, column_totals);
   conclude(tensors, op, geometry, totals);
 }

@@ -15,6 +15,12 @@ MIOPY_INLINE Statistics& split_statistics(const Tensors& tensors, const Geometry
   return all[row.of[number_slot] * geometry.splits + split];
 }
 
+MIOPY_INLINE Statistics& merged_statistics(const Tensors& tensors, const Geometry& geometry,
+                                           const Position& row) {
+  auto* all = reinterpret_cast<Statistics*>(tensors.workspace + geometry.regions.merged);
+  return all[row.of[number_slot]];
+}
+
 // Moves the centre of an operator that has one.
 template <class Centring>
 MIOPY_INLINE void recentre(const Centring& op, Statistics& s, float centre) {

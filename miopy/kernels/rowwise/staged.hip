@@ -1,8 +1,7 @@
 // Rows of any length and strides, in boxes that pass through shared memory. A box that is not
 // resident has a chunk of its rows.
 //
-// Macros: those of boxes/; ROUNDS, how many chunks a box holds; SUMS_TO_PARTS if the column sums go
-// to the workspace; and BLOCKS_A_UNIT.
+// Macros: those of boxes/; SUMS_TO_PARTS if the column sums go to the workspace; and BLOCKS_A_UNIT.
 #include "boxes/fold.hip"
 #include "rowwise/engine.hip"
 
@@ -60,8 +59,7 @@ struct RowJob : Job<Arguments> {
         const Position row = position(box.absolute(at));
         const Arguments& fresh = reread(all);
         fresh.op.prefetch(row);
-        if (phase == Phase::apply)
-          prefetch(&split_statistics(fresh.tensors, fresh.geometry, row, 0));
+        if (phase == Phase::apply) prefetch(&merged_statistics(fresh.tensors, fresh.geometry, row));
       }
     });
     if (!keeps_columns || step) return;
@@ -71,10 +69,8 @@ struct RowJob : Job<Arguments> {
   }
 
   MIOPY_INLINE void arrive_at_chunk(Index chunk) {
-    const int round = chunk % ROUNDS;
-    if (ROUNDS > 1 && chunk) start.of[ITEM_DIM] += (round ? 1 : 1 - ROUNDS) * ITEMS * turns();
-    if (!round) return arrive(chunk / ROUNDS);
-    held = items_in(box);
+    if (chunk) turn_to(chunk % ROUNDS);
+    if (chunk % ROUNDS == 0) arrive(chunk / ROUNDS);
   }
 
   // Some tensors' elements for an item, and after them their partners.

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 from miopy.layout import Layout
 from miopy.plan import VECTOR_BYTES, Config, Device
+from miopy.solvers.indexing import clamped
 
 WORTH_STAGING = 2**18
 """In fewer elements, the way through shared memory mostly adds to the time of a launch."""
@@ -125,3 +126,10 @@ class Cutting(NamedTuple):
 
     def extent(self, dims: Iterable[int]) -> int:
         return math.prod(self.extents[dim] for dim in dims)
+
+    @property
+    def of_one_round(self) -> "Cutting":
+        """The part of a box that the threads' items cover at once."""
+        extents = list(self.extents)
+        extents[self.item_dim] = clamped(extents[self.item_dim], 1, self.turns * self.items)
+        return self._replace(extents=(*extents,))

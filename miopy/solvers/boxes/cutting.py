@@ -14,10 +14,10 @@ ITEMS = (2, 3, 4, 6, 8, 10, 12, 14, 16, 20, 24, 28, 32)
 _NEEDED_RUNS, _WANTED_RUNS = (64, 128), (256, 512)
 """In bytes. The first are worth a box so large that there are too few to fill the device."""
 _ENOUGH_BOXES, _LEAST_BOX, _LARGEST_BOX = 512, 2**10, 2**15
-_MOST_ROUNDS = 4
+_MOST_ROUNDS = 8
 _ROW_COST = 2
 """What a member spends on a row, in items."""
-_LEAST_TRIMMED = 64
+_LEAST_TRIMMED, _LEAST_CUT_ROW = 64, 32
 
 _Limit = tuple[Collection[int], int]
 """The most that the extents in some dims may multiply to."""
@@ -111,7 +111,7 @@ def _cut(brief: Brief, elements: int) -> Cutting | None:
     is_whole, is_gathered = brief.rows == "whole", brief.rows == "gathered"
     start = [size if is_whole and dim in along else 1 for dim, size in enumerate(brief.sizes)]
     if along and brief.rows == "cut":  # a row costs something in each box that it meets
-        start[along[0]] = _evened(brief.sizes[along[0]], min(most, elements))
+        start[along[0]] = _evened(brief.sizes[along[0]], min(max(most, _LEAST_CUT_ROW), elements))
     in_one_batch = {*along, *(brief.dims if is_gathered else brief.varying)}
     box = _Box(brief, start, elements, (in_one_batch, block * most))
     if not along:
@@ -135,7 +135,7 @@ def _cut(brief: Brief, elements: int) -> Cutting | None:
     slots = block // team.members
     if box.product(fixed) > slots:
         box = _Box(brief, start, elements, (fixed, slots))
-    if is_gathered:
+    if is_gathered or not (brief.along or team.item_dim in brief.varying):
         box.add_rounds(team, elements)
     free = [dim for dim in brief.dims if dim not in (*along, *fixed)]
     box.trim(free, slots // box.product(fixed) * brief.height(team.items))
@@ -148,7 +148,8 @@ def _footprint(brief: Brief, cut: Cutting) -> int:
         Lines.of(held, brief.sizes, cut.extents).bytes * brief.copies(held, along)
         for held in brief.held
     )
-    sums = min(cut.extent(brief.dims), brief.means.block // cut.members * cut.extent(along))
+    teams, one = brief.means.block // cut.members, cut.of_one_round
+    sums = min(one.extent(brief.dims), teams * one.extent(along))
     return max(sum(staged), 4 * sums * brief.folds)
 
 

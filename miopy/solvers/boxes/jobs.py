@@ -17,6 +17,7 @@ from miopy.solvers.indexing import (
     ceil_div,
     clamped,
     divisor,
+    filling,
     index,
     int32s,
     small_divisor,
@@ -30,9 +31,7 @@ _ENOUGH_JOBS = 1024
 
 @symbolic.opaque
 def _parts(fixed: int, moving: int, wave: int, most_steps: int) -> int:
-    """One wave of blocks if that can fill the device, and else several."""
-    parts = wave // fixed if 6 * (wave % fixed) <= wave else ceil_div(3 * wave, fixed)
-    return ceil_div(moving, min(ceil_div(moving, parts), most_steps))
+    return ceil_div(moving, min(ceil_div(moving, filling(fixed, wave)), most_steps))
 
 
 class Jobs:
@@ -86,7 +85,7 @@ class Jobs:
 
         sizes = (lines.bytes * brief.copies(lines.held, along) for lines in self._lines)
         *self._starts, staged = itertools.accumulate(sizes, initial=0)
-        self._folded = self._teams * cut.extent(along)
+        self._folded = self._teams * cut.of_one_round.extent(along)
         self.shared_bytes: int = symbolic.call(max, staged, 4 * self._folded * brief.folds)
         self._seating = self._seat()
 
@@ -167,7 +166,7 @@ class Jobs:
         return [boxes, self._folding(part_stride)]
 
     def _folding(self, part_stride: int) -> Argument:
-        varying, extents = self.brief.varying, self._cut.extents
+        varying, extents = self.brief.varying, self._cut.of_one_round.extents
         order = [*varying, *(dim for dim in (*self._along, *self._kept) if dim not in varying)]
         steps = itertools.accumulate((extents[dim] for dim in order), operator.mul, initial=1)
         pitches, columns = dict(zip(order, steps, strict=False)), self._cut.extent(varying)

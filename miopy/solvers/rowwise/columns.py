@@ -3,13 +3,15 @@
 import itertools
 from collections.abc import Iterable, Sequence
 
-from miopy.plan import Config, Device, Scalar
+from miopy.plan import Config, Device
 from miopy.solvers.indexing import (
     below_bucket,
     bucket,
     ceil_div,
     ceil_power_of_two,
     gcd,
+    int32s,
+    log2_up_to,
 )
 from miopy.solvers.rowwise.engine import RegisterSolver
 from miopy.solvers.rowwise.work import Walk, Work
@@ -70,12 +72,14 @@ def _best_resident(work: Work, vector: int) -> Config | None:
     # Single 16-bit elements cost so many instructions that sharing rows is worth avoiding.
     most = tallest if access == 2 else min(tallest, 48 // vector, 16)
     short = [items for items in ITEMS if most // 4 <= items <= most and (items != 6 or most <= 8)]
-    for threads, choices, line in (
+    tiers = [
         (block, short, 128 if _is_aligned(work) else block // 2 * access),
         (2 * block, [tallest], 128),
         (512, [tallest], 128),
-        (1024, [tallest], 32),
-    ):
+    ]
+    if access == 8 and work.itemsize * work.inputs == 2:  # packed, half as many again just fit
+        tiers.append((512, [3 * tallest // 2], 64))
+    for threads, choices, line in (*tiers, (1024, [tallest], 32)):
         config = _tile(work, vector, threads, choices)
         if config and int(config["lanes"]) * access >= min(line, width):
             return config
@@ -89,12 +93,27 @@ def _with_row_operands(work: Work, vector: int) -> Config | None:
     if work.length <= 32:
         return _resident(work, vector, 1, block)
     if not work.outputs:
-        members = min(ceil_power_of_two(ceil_div(2**17 * vector, work.count or 1)), 8)
-        return _chunked(work, vector, 12, block // members, block)
+        items = 12
+        if work.itemsize * work.inputs == 2:  # whichever count leaves the last chunk fuller
+            vector, items = min(vector, 2), 20 if -work.length % 20 < -work.length % 16 else 16
+        members = 1 << log2_up_to(8, max(2**17 * vector // (work.count or 1), 1))
+        config = _chunked(work, vector, items, block // members, block)
+        # With so many loads in flight, half the usual threads fill the device.
+        chunks = ceil_div(work.length, items * members)
+        is_enough = work.phase(chunks, work.count // vector, 2 * members) == "streamed"
+        return {**config, "phase": "streamed"} if is_enough else config
     if work.length <= 256:
         block = 256 if work.inputs > 1 and not work.formula.sums else block
         return _resident(work, min(vector, 2), ceil_power_of_two(ceil_div(work.length, 32)), block)
     return None
+
+
+def _looks_ahead(work: Work, config: Config) -> bool:
+    """Whether a unit has few bytes in flight: its loads are narrow and few, or its block alone."""
+    if work.inputs * work.itemsize != 2 or work.formula.rows or config["phase"] != "resident":
+        return False
+    is_slight = (config["vector"], config["items"]) == (2, 12)
+    return config["block"] == 1024 or (is_slight and config["lanes"] != config["block"])
 
 
 class Columns(RegisterSolver):
@@ -117,7 +136,8 @@ class Columns(RegisterSolver):
             return config
         if vector < work.vector:
             vector = min(vector, 2)
-        if config := _best_resident(work, vector):
+        config = _best_resident(work, vector)  # with no sums, nothing is gained by holding a row
+        if config and (work.formula.sums or config["block"] != 1024):
             return config
         access = vector * work.itemsize
         line, block = (128, 256) if _is_aligned(work) else (128 * access, 512)
@@ -163,6 +183,7 @@ class Columns(RegisterSolver):
                 "ITEMS": items,
                 "VECTOR": vector,
                 "ALONE": lanes == block,
+                "LOOKS_AHEAD": _looks_ahead(work, config),
                 "MIN_ITEMS": next(least for least in counts if least <= held)
                 if items > 8 or lanes == block
                 else 0,
@@ -172,7 +193,11 @@ class Columns(RegisterSolver):
             tiles=ceil_div(work.count, vector * lanes),
             chunks=chunks,
             phase=str(config["phase"]),
-            arguments=[inner.strides, Scalar(lanes.bit_length() - 1, "int32")],
+            steps=2 if work.itemsize == 4 and work.formula.sums else 4,
+            arguments=[
+                inner.strides,
+                *int32s([lanes.bit_length() - 1, device.compute_units * (1024 // block)]),
+            ],
         )
 
 

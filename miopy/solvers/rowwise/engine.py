@@ -39,29 +39,22 @@ class RowLaunch(NamedTuple):
     grid: tuple[int, int]
     takes_tickets: bool = False
     shared_bytes: int = 0
-    split_chunks: int = 0
-    """Unless they are the schedule's."""
+    split_chunks: int = 1
+    """How many chunks of its rows a block takes."""
 
 
 class Schedule(NamedTuple):
     steps: Sequence[RowLaunch]
     """The last of them finishes the rows."""
     splits: int = 1
-    """How many blocks share a row."""
-    split_chunks: int = 1
+    """How many blocks share a row as they gather."""
     parts: int | None = None
     """How many sums of each column it leaves in the workspace, unless it writes the whole ones."""
 
 
-def _split_chunks(work: Work, walk: Walk, device: Device) -> int:
-    """How many chunks of its rows one block takes."""
-    if not work.formula.sums:
-        return ceil_div(walk.chunks, MAX_SPLITS)
-    if walk.phase == "joined":
-        return 1
-    if walk.phase != "split":
-        return walk.chunks
-    blocks = device.compute_units * THREADS_PER_UNIT // walk.block
+def _split_chunks(walk: Walk, device: Device) -> int:
+    """How many chunks of its rows one block gathers, where they are split."""
+    blocks = device.compute_units * THREADS_PER_UNIT // walk.block * walk.rounds
     share = ceil_div(walk.chunks, max(blocks // walk.tiles, 1))
     return max(min(share, MAX_CHUNKS), ceil_div(walk.chunks, MAX_SPLITS))
 
@@ -70,16 +63,30 @@ def _each_tile(walk: Walk, height: int = 1) -> RowLaunch:
     return RowLaunch(walk, (min(walk.tiles, MAX_GRID) or 1, height))
 
 
-def _finishing(work: Work, walk: Walk, device: Device, height: int = 1) -> RowLaunch:
-    if work.formula.totals:
-        if work.outputs or not work.formula.sums:
-            raise ValueError("expected totals from a formula with sums and no outputs")
-        grid = summing_grid(walk.tiles, device.compute_units * (walk.block // 8), MAX_TOTALLED)
-        return RowLaunch(walk, (grid, 1), takes_tickets=grid > 1)
-    if walk.summing_blocks:
-        blocks = device.compute_units * walk.summing_blocks
-        return RowLaunch(walk, (summing_grid(walk.tiles, blocks, MAX_TERMS), 1))
-    return _each_tile(walk, height)
+def _finishing(work: Work, walk: Walk, device: Device) -> RowLaunch:
+    """With a block for all chunks of its rows."""
+    if not work.formula.totals:
+        return _each_tile(walk)
+    if work.outputs or not work.formula.sums:
+        raise ValueError("expected totals from a formula with sums and no outputs")
+    grid = summing_grid(walk.tiles, device.compute_units * (walk.block // 8), MAX_TOTALLED)
+    return RowLaunch(walk, (grid, 1), takes_tickets=grid > 1)
+
+
+def _summing(work: Work, walk: Walk, device: Device) -> RowLaunch:
+    """Each block keeps to one chunk of one set of columns."""
+    tiles, blocks = walk.tiles // work.sets, device.compute_units * walk.summing_blocks
+    wanted = clamped(blocks // (work.sets * walk.chunks), 1, tiles)
+    parts = 1 if walk.has_whole_sums else summing_grid(tiles, wanted, MAX_TERMS)
+    return RowLaunch(walk, (work.sets * parts, walk.chunks))
+
+
+def _mapping(walk: Walk, device: Device) -> RowLaunch:
+    """A pass that gathers nothing, and so may cut the rows anywhere."""
+    blocks = device.compute_units * THREADS_PER_UNIT // walk.block
+    steps = clamped(walk.tiles * walk.chunks // blocks, 1, walk.steps)
+    steps = clamped(ceil_div(walk.chunks, MAX_SPLITS), steps, walk.chunks)
+    return _each_tile(walk, ceil_div(walk.chunks, steps))._replace(split_chunks=steps)
 
 
 def merging(work: Work, splits: int, device: Device) -> RowLaunch:
@@ -94,7 +101,8 @@ def merging(work: Work, splits: int, device: Device) -> RowLaunch:
 def _adding_parts(work: Work, parts: int) -> RowLaunch:
     # Few rows, and long ones, make few parts. No figure of the device may decide the kernel.
     columns = count(work.by_column)
-    block, width = (256, 128) if work.count <= 64 or columns > 2**14 else (512, 16)
+    are_few = columns > 2**14 or (work.count <= 64 and columns >= 2**10)
+    block, width = (256, 256) if are_few else (512, 16)
     defines, tiles = {"BLOCK": block, "WIDTH": width}, ceil_div(columns, width)
     walk = Walk("column_sums", defines, work.kept, tiles, arguments=[parts])
     return _each_tile(walk, work.column_sums)
@@ -139,7 +147,7 @@ def _launch(work: Work, step: RowLaunch, layout: Sequence[Argument], has_parts: 
 
 
 def _plan(work: Work, schedule: Schedule, before: Plan) -> Plan:
-    formula, (steps, splits, split_chunks, parts) = work.formula, schedule
+    formula, (steps, splits, parts) = work.formula, schedule
     totals = sum(formula.totals * step.grid[0] for step in steps if step.takes_tickets)
     is_split = any(step.walk.phase in ("partial", "joined") for step in steps)
     statistics = (3 + formula.sums) * work.count * splits * is_split
@@ -148,17 +156,13 @@ def _plan(work: Work, schedule: Schedule, before: Plan) -> Plan:
         steps = [*steps, _adding_parts(work, parts)]
         part_sums = parts * work.column_sums * count(work.by_column)
 
-    # In floats, each region on a 16-byte boundary.
-    sizes = (before.workspace_bytes // 4, totals, statistics)
-    regions = tuple(itertools.accumulate(size + -size % 4 for size in sizes))
+    # In floats, each region on a 16-byte boundary. A row's only split needs no merging.
+    merges = any(step.walk.phase == "merge" for step in steps) and work.has_results
+    sizes = (before.workspace_bytes // 4, totals, statistics, statistics // splits * merges)
+    first, second, third, last = itertools.accumulate(size + -size % 4 for size in sizes)
+    regions = first, second, third if merges else second, last
     launches = [
-        _launch(
-            work,
-            step,
-            (step.split_chunks or split_chunks, splits, regions),
-            part_sums > 0,
-        )
-        for step in steps
+        _launch(work, step, (step.split_chunks, splits, regions), part_sums > 0) for step in steps
     ]
     if steps and steps[0].walk.phase == "joined":
         launches.insert(0, emptying(regions[1], statistics))
@@ -216,25 +220,29 @@ class RegisterSolver(RowSolver):
             return "it sums no columns, and pairs no elements"
         return None if work.has_plain_columns else "it takes no views of operands"
 
+    def gathering(self, work: Work, device: Device, config: Config) -> Walk:
+        """For the first pass over split rows."""
+        return self.walk(work, device, config)
+
     def schedule(self, work: Work, device: Device, config: Config) -> Schedule:
-        walk = self.walk(work, device, config)
-        split_chunks = _split_chunks(work, walk, device)
-        splits = ceil_div(walk.chunks, split_chunks)
+        walk, steps, splits = self.walk(work, device, config), [], 1
         if walk.phase == "joined":
-            return Schedule([RowLaunch(walk, (splits, walk.tiles))], splits)
-        if walk.phase != "split":
-            step = _finishing(work, walk, device, splits)
-            return Schedule([step], splits, split_chunks, parts=step.grid[0])
-        steps = [_each_tile(walk._replace(phase="partial"), splits), merging(work, splits, device)]
+            return Schedule([RowLaunch(walk, (walk.chunks, walk.tiles))], walk.chunks)
+        if walk.phase == "split":
+            first = self.gathering(work, device, config)._replace(phase="partial")
+            each = _split_chunks(first, device)
+            splits, walk = ceil_div(first.chunks, each), walk._replace(phase="apply")
+            steps += [_each_tile(first, splits)._replace(split_chunks=each)]
+            steps += [merging(work, splits, device)]
+            if not work.has_results:
+                return Schedule(steps, splits)
         if work.column_sums:
-            blocks = clamped(
-                device.compute_units * walk.summing_blocks // walk.chunks, 1, walk.tiles
-            )
-            parts = summing_grid(walk.tiles, blocks, MAX_TERMS)
-            last = RowLaunch(walk._replace(phase="apply"), (parts, walk.chunks), split_chunks=1)
-            return Schedule([*steps, last], splits, split_chunks, parts)
-        steps += [_each_tile(walk._replace(phase="apply"), splits)] if work.outputs else []
-        return Schedule(steps, splits, split_chunks)
+            last = _summing(work, walk, device)
+            parts = None if walk.has_whole_sums else last.grid[0] // work.sets
+            return Schedule([*steps, last], splits, parts)
+        if walk.phase == "apply" or not (work.formula.sums or work.formula.totals):
+            return Schedule([*steps, _mapping(walk, device)], splits)
+        return Schedule([_finishing(work, walk, device)._replace(split_chunks=walk.chunks)])
 
 
 def _served(problem: Problem) -> Work:

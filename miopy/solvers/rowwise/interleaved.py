@@ -37,6 +37,8 @@ class Interleaved(RegisterSolver):
         return super().obstacle(work)
 
     def preference(self, work: Work) -> float:
+        if not work.formula.sums:  # each block would take up all its rows for one chunk's sake
+            return 3
         # Columns suit shorter rows, and widths that leave none of their lanes idle.
         is_long = work.length * work.width >= 8 * MIN_SLAB and work.length > 1024
         return 7 if is_long and (work.width % work.vector or work.width.bit_count() > 1) else 4
@@ -58,6 +60,7 @@ class Interleaved(RegisterSolver):
             tiles=work.count // work.width,
             chunks=_chunks(work, items, block),
             phase=str(config["phase"]),
+            steps=2,
             arguments=[
                 (
                     divisor(work.width, narrow=True),

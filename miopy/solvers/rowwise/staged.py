@@ -24,6 +24,10 @@ def _held_slots(work: Work, rows: Rows) -> list[int]:
     return [slot for slot, name in enumerate(names) if name not in unused]
 
 
+def _lacks(work: Work, slot: int) -> int:
+    return work.length - work.layouts[slot].shape[-1] if work.formula.pairs else 0
+
+
 def _brief(work: Work, device: Device, config: Config, rows: Rows) -> Brief:
     dims, means = [*work.along, *work.kept], Means.of(config, device)
     held = tuple(
@@ -31,7 +35,7 @@ def _brief(work: Work, device: Device, config: Config, rows: Rows) -> Brief:
             work.layouts[slot],
             tuple(dim.strides[slot] for dim in dims),
             is_read=not work.inputs <= slot < work.inputs + work.outputs,
-            lacks=work.length - work.layouts[slot].shape[-1] if work.formula.pairs else 0,
+            lacks=_lacks(work, slot),
         )
         for slot in _held_slots(work, rows)
     )
@@ -99,10 +103,11 @@ class Staged(RowSolver):
     def preference(self, work: Work) -> float:
         if work.count * work.length < WORTH_STAGING:
             return 1
-        sizes, strides = zip(*work.along, *work.kept, strict=True)
-        tensors = zip(zip(*strides, strict=False), work.itemsizes, strict=False)
-        if not all(has_runs(sizes, *tensor) for tensor in tensors):
-            return 1
+        (first, *sizes), strides = zip(*work.along, *work.kept, strict=True)
+        for slot, itemsize in enumerate(work.itemsizes):
+            own = tuple(each[slot] for each in strides)
+            if not has_runs([first - _lacks(work, slot), *sizes], own, itemsize):
+                return 1
         return 5 if work.length <= 2048 else 3.5
 
     def guess(self, work: Work, device: Device) -> Config:
@@ -112,10 +117,17 @@ class Staged(RowSolver):
         columns = len(formula.columns) + work.column_sums
         floats = work.inputs + columns + 2 * formula.pairs
         items, blocks = _MOST_ITEMS[min(floats, len(_MOST_ITEMS) - 1)], 6 if floats <= 2 else 4
+        if formula.rows and floats <= 1 and work.length * sum(work.itemsizes) <= 64:
+            blocks *= 2  # for smaller boxes, whose rows' own operands still fit the cache
         buffers = 2 if columns else 1
         if formula.sums or formula.pairs or work.length <= 2 * items:
             # A larger block holds more rows, for longer runs, but fewer blocks overlap less.
-            tiers = (128, blocks, 128), (256, blocks // 2, 128), (256, 2, 64), (512, 1, 32)
+            tiers = (
+                (128, blocks, 128),
+                (256, blocks // 2, 128),
+                (256, 2, 64),
+                (512, 1, 64 if work.column_sums else 32),
+            )
             for (block, fewer, run), each in itertools.product(tiers, range(buffers, 0, -1)):
                 config = _config("resident", block, fewer, items, each)
                 if _shortest_run(work, device, config) >= (run if work.has_results else 128):

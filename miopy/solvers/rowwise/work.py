@@ -9,7 +9,7 @@ from miopy.plan import VECTOR_BYTES, Argument
 from miopy.problems import Problem
 from miopy.problems.problem import once_for_each_problem
 from miopy.problems.rowwise import RowFormula, RowwiseOperator
-from miopy.solvers.indexing import Dim, count, dims_of, merged
+from miopy.solvers.indexing import Dim, count, dims_of, gcd, joined, merged
 from miopy.solvers.naming import operand_list
 
 MAX_CHUNKS = 64
@@ -67,6 +67,8 @@ class Work:
             for dim, row in zip(others, of_rows, strict=True)
         ]
         self.kept = merged(kept, len(layouts) + 1 + len(by_row), self.anchor)
+        if formula.pairs:  # heads that share their angles are neighbours in time
+            self.kept.sort(key=lambda dim: all(self.strides(dim)))
         self.kept.sort(key=lambda dim: not self.varies(dim))
         self.along = merged((dims[dim] for dim in formula.dims), len(layouts), self.anchor)
         flat = merged(dims_of(shape, strides[:whole]), whole, self.anchor)
@@ -104,20 +106,40 @@ class Work:
 
     @property
     def has_contiguous_rows(self) -> bool:
-        """In the columns too. Their sums are written by a launch of its own."""
-        read = self.along[0].strides[: len(self.tensors) - self.column_sums]
-        return len(self.along) == 1 and all(stride == 1 for stride in read)
+        """In the inputs and outputs."""
+        along = joined((Dim(dim.size, self.strides(dim)) for dim in self.along), 1)
+        return len(along) == 1 and self.is_contiguous(along[0])
+
+    def _column_strides(self) -> tuple[int, ...]:
+        return self.along[0].strides[len(self.itemsizes) :][: len(self.formula.columns)]
 
     @property
     def has_contiguous_columns(self) -> bool:
-        strides = self.along[0].strides[len(self.itemsizes) :][: len(self.formula.columns)]
+        strides = self._column_strides()
         return not strides or (len(self.along) == 1 and all(stride == 1 for stride in strides))
 
     @property
+    def run(self) -> int:
+        """How many neighbouring places have the same columns. 0 unless a row is such runs."""
+        if self.has_contiguous_columns:
+            return 1
+        return 0 if self.varies(self.along[0]) or len(self.along) > 2 else self.along[0].size
+
+    @property
+    def sets(self) -> int:
+        """How many sets of columns the rows take turns among."""
+        return count(filter(self.varies, self.kept))
+
+    @property
+    def whole_vector(self) -> int:
+        """The widest vector inside which no contiguous row begins or ends, and no run of one."""
+        read = len(self.itemsizes) + len(self.formula.columns) * self.has_contiguous_columns
+        starts = (stride for dim in self.kept for stride in dim.strides[:read])
+        return gcd(self.vector, self.along[0].size, *starts)
+
+    @property
     def is_ragged(self) -> bool:
-        """Whether a contiguous row may begin or end inside a vector."""
-        starts = [stride for dim in self.kept for stride in self.strides(dim)]
-        return any(n % self.vector for n in (self.length, *starts))
+        return self.whole_vector < self.vector
 
     def phase(self, chunks: int, tiles: int, threads: int) -> str:
         """How to take rows of several chunks. No figure of the device may decide that."""
@@ -151,6 +173,12 @@ class Walk(NamedTuple):
     arguments: Sequence[Argument] = ()
     summing_blocks: int = 0
     """If the kernel sums the columns' terms in passing: how many of its blocks a unit holds."""
+    has_whole_sums: bool = False
+    """Whether one block then takes all the rows, and so writes the sums themselves."""
+    steps: int = 1
+    """The most chunks for a block that gathers nothing. They share what each row costs it."""
+    rounds: int = 1
+    """How often the first pass over split rows fills the device."""
 
     @property
     def block(self) -> int:

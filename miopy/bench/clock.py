@@ -1,5 +1,6 @@
 """The one harness that times miopy, each peer and the ceiling."""
 
+import itertools
 import math
 import statistics
 import time
@@ -16,6 +17,8 @@ _MAX_SETS = 64
 _MAX_CALLS = 128
 _GRAPH_BYTES = 2**30
 _REPLAYS = 9
+_SLOW_MS = 100
+"""A replay that takes longer is steady enough to be timed once."""
 _SETTLING_S = 0.3
 """A pause after memory is freed, in which the driver may clear it at no timing's expense."""
 
@@ -99,14 +102,17 @@ class GraphClock(Clock):
 
     def _median_us(self, replay: Callable[[], Any]) -> float:
         event: Any = torch.cuda.Event
-        events = [event(enable_timing=True) for _ in range(_REPLAYS + 1)]
-        replay()
-        for each in events:
-            replay()
-            each.record()
-        self.synchronize()
-        spans = [events[i].elapsed_time(events[i + 1]) for i in range(_REPLAYS)]
-        return 1e3 * float(statistics.median(spans))
+
+        def spans_ms(count: int) -> list[float]:
+            events = [event(enable_timing=True) for _ in range(count + 1)]
+            for each in events:
+                replay()
+                each.record()
+            self.synchronize()
+            return [start.elapsed_time(end) for start, end in itertools.pairwise(events)]
+
+        (first,) = spans_ms(1)
+        return 1e3 * (first if first > _SLOW_MS else statistics.median(spans_ms(_REPLAYS)))
 
     def memory_bytes(self, work: TimedCall) -> int:
         torch.cuda.reset_peak_memory_stats()

@@ -71,3 +71,13 @@ def test_a_large_sparse_gradient_is_cleared_and_then_scattered_into():
 
     shapes = (16, 2000, 1024), (16, 21, 512, 512), (16, 2000)
     assert list(map(first, shapes)) == ["nll.scatter", "nll.columns", "nll.rows"]
+
+
+@pytest.mark.parametrize("backward", [False, True])
+def test_a_batch_norm_of_few_samples_is_one_launch(backward, handle):
+    def problem(channels):
+        forward = miopy.BatchNorm.training_case(dense((24, channels), "bfloat16"))
+        return forward.backward() if backward else forward
+
+    assert miopy.solvers.registry.candidates(problem(2**19), H100)[0].name == "rowwise.columns"
+    assert len(launches(problem(600), handle, "rowwise.columns")) == 1

@@ -1,54 +1,72 @@
-// The norms of channel_terms.hip with each group as a row, for cells that are tiny or that lie
-// differently in each operand.
+// The norms of channel_terms.hip with each group as a row.
 //
-// Macros, besides those: WEIGHT and BIAS if those are among the columns; TRACKS if the running
-// statistics are among the rows' operands, and their types MEAN and VARIANCE.
+// Macros, besides those: OF_ROWS, a list of the Operand types that have an element for each row.
+// Those are the running statistics, and where a row is a whole channel all its parameters. If not,
+// WEIGHT and BIAS tell whether those are among the columns.
 #include "norms/channel_terms.hip"
 #include "rowwise/op.hip"
 
-enum { mean_slot = first_row_slot, variance_slot };
+using OfRows = List<OF_ROWS>;
+enum { weight, bias, running_mean, running_var, grad_weight, grad_bias };
 
 struct Op : Defaults {
   static constexpr bool centres = !BACKWARD && MEASURES;
   Normaliser* saved;
-  MEAN* running_mean;
-  VARIANCE* running_var;
+  void* of_rows[grad_bias + 1];
   float eps, momentum, inverse_count, unbiasing;  // the last is count / (count - 1)
 
   struct Row {
     Normaliser normaliser;
+    float weight, bias;
     Pull pull;
   };
-  // The sums of d and d d, or in a backward of g w and g w d, where d = x - centre.
+  // The sums of d and d d, where d = x - centre. In a backward they are of g w and g w d, where w
+  // is the column's.
   enum { plain, products };
 
-  static MIOPY_INLINE float input(const Element& x) { return x.in[0]; }
-  static MIOPY_INLINE float weight(const Element& x) { return WEIGHT ? x.column[0] : 1; }
-  static MIOPY_INLINE Affine affine(const Row& row, const Element& x) {
-    return row.normaliser.affine(weight(x), BIAS ? x.column[WEIGHT * BIAS] : 0);
+  // Calls `visit` with the row's element of an operand, unless there is none.
+  template <class Visit>
+  MIOPY_INLINE void with(int index, const Position& at, Visit visit) const {
+    OfRows::each([&](auto each) {
+      auto* first = static_cast<typename decltype(each)::Type*>(of_rows[each.index]);
+      if (each.index == index) visit(first[at.of[first_row_slot + each.slot]]);
+    });
+  }
+  MIOPY_INLINE float read(int index, const Position& at, float absent = 0) const {
+    with(index, at, [&](auto& element) { absent = to_float(element); });
+    return absent;
+  }
+  MIOPY_INLINE void write(int index, const Position& at, float value) const {
+    const float values[] = {value};
+    with(index, at, [&](auto& element) { store<true>(&element, values); });
   }
 
-  MIOPY_INLINE float mean_so_far(const Position& at) const {
-    return to_float(running_mean[at.of[mean_slot % slots]]);
-  }
-  MIOPY_INLINE float variance_so_far(const Position& at) const {
-    return to_float(running_var[at.of[variance_slot % slots]]);
+  static MIOPY_INLINE float input(const Element& x) { return x.in[0]; }
+  static MIOPY_INLINE float column_weight(const Element& x) { return WEIGHT ? x.column[0] : 1; }
+  static MIOPY_INLINE Affine affine(const Row& row, const Element& x) {
+    return row.normaliser.affine(WEIGHT ? x.column[0] : row.weight,
+                                 BIAS ? x.column[WEIGHT * BIAS] : row.bias);
   }
 
   MIOPY_INLINE void prefetch(const Position& at) const {
     if (BACKWARD && MEASURES) miopy::prefetch(saved + at.of[number_slot]);
-    if (TRACKS) miopy::prefetch(running_mean + at.of[mean_slot % slots]);
-    if (TRACKS) miopy::prefetch(running_var + at.of[variance_slot % slots]);
+    MIOPY_UNROLL
+    for (int index = weight; index <= running_var; ++index)
+      with(index, at, [](auto& element) { miopy::prefetch(&element); });
+  }
+
+  MIOPY_INLINE Normaliser normaliser(const Position& at) const {
+    if (MEASURES) return BACKWARD ? saved[at.of[number_slot]] : Normaliser();
+    return {read(running_mean, at), 0, fast_inverse_root(read(running_var, at) + eps)};
   }
 
   MIOPY_INLINE Row begin(const Position& at) const {
-    if (!MEASURES) return {{mean_so_far(at), 0, fast_inverse_root(variance_so_far(at) + eps)}};
-    return {BACKWARD ? saved[at.of[number_slot]] : Normaliser()};
+    return {normaliser(at), read(weight, at, 1), read(bias, at)};
   }
 
   MIOPY_INLINE void add(Statistics& s, const Row& row, const Element& x) const {
     const float deviation = x.in[0] - (BACKWARD ? row.normaliser.centre : s.centre);
-    const float term = BACKWARD ? affine(row, x).upstream(x.in) * weight(x) : deviation;
+    const float term = BACKWARD ? affine(row, x).upstream(x.in) * column_weight(x) : deviation;
     if (!x.is_padding) s.sum[plain] += term, s.sum[SUMS ? products : 0] += term * deviation;
   }
 
@@ -60,18 +78,23 @@ struct Op : Defaults {
 
   MIOPY_INLINE void finish(Row& row, const Statistics& s, const Position& at, bool leads,
                            Totals&) const {
-    const float first = s.sum[plain] * inverse_count;
-    const float second = s.sum[SUMS ? products : 0] * inverse_count;
-    if (BACKWARD) row.pull = row.normaliser.pull(first, row.normaliser.normed(first, second));
+    const float total = s.sum[plain], second = s.sum[SUMS ? products : 0];
+    if (BACKWARD) {
+      const float normed = row.normaliser.normed(total, second), share = row.weight * inverse_count;
+      row.pull = row.normaliser.pull(total * share, normed * share);
+      if (leads) write(grad_weight, at, normed), write(grad_bias, at, total);
+    }
     if (!centres) return;
-    const float variance = rectify(fmaf(-first, first, second));
-    row.normaliser = {s.centre, first, fast_inverse_root(variance + eps)};
-    if (leads) saved[at.of[number_slot]] = row.normaliser;
-    if (!leads || !TRACKS) return;
-    running_mean[at.of[mean_slot % slots]] =
-        from_float<MEAN>(fmaf(1 - momentum, mean_so_far(at), momentum * (s.centre + first)));
-    running_var[at.of[variance_slot % slots]] = from_float<VARIANCE>(
-        fmaf(1 - momentum, variance_so_far(at), momentum * (variance * unbiasing)));
+    const float residue = total * inverse_count;
+    const float variance = rectify(fmaf(-residue, residue, second * inverse_count));
+    row.normaliser = {s.centre, residue, fast_inverse_root(variance + eps)};
+    if (!leads) return;
+    saved[at.of[number_slot]] = row.normaliser;
+    const auto update = [&](int index, float measured) {
+      write(index, at, fmaf(1 - momentum, read(index, at), momentum * measured));
+    };
+    update(running_mean, s.centre + residue);
+    update(running_var, variance * unbiasing);
   }
 
   MIOPY_INLINE Values<4> result(const Row& row, const Element& x) const {

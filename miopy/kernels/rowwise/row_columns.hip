@@ -43,7 +43,8 @@ MIOPY_INLINE void load_columns(Element (&x)[N], Column, const T* first, const Ge
     const float own = load_or<1>(first + run * stride, exists, 0)[0];
     const float next = load_or<1>(first + (run + 1) * stride, exists && left < N, 0)[0];
     MIOPY_UNROLL
-    for (int j = 0; j < N; ++j) x[j].column[Column::index] = j && j >= left ? next : own;
+    for (int j = 0; j < N; ++j)
+      x[j].column[Column::index] = ANYWHERE && j && j >= afresh(left) ? next : own;
   }
 }
 

@@ -7,7 +7,8 @@ from miopy.problems.problem import SAVED, Problem
 from miopy.problems.rowwise import RowFormula
 
 RUNNING = ("running_mean", "running_var")
-_COLUMNS = ("weight", "bias")
+_AFFINE, _GRADIENTS = ("weight", "bias"), ("grad_weight", "grad_bias")
+_PARAMETERS = (*_AFFINE, *RUNNING, *_GRADIENTS)
 
 
 def _in_rank(parameter: Layout, rank: int) -> Layout:
@@ -25,7 +26,7 @@ def _grouped(layout: Layout, members: int) -> Layout:
 def groups_as_rows(problem: Problem, cells: ChannelFormula) -> RowFormula | None:
     """None where running statistics need a mean over the samples' rows."""
     operands = problem.operands
-    first, tracks = operands["input"].layout, RUNNING[0] in operands
+    first = operands["input"].layout
     if not first.size or (cells.by_sample and RUNNING[0] in problem.outputs):
         return None
     rank, whole = len(first.shape), (*cells.inputs, *cells.outputs)
@@ -35,32 +36,35 @@ def groups_as_rows(problem: Problem, cells: ChannelFormula) -> RowFormula | None
         if name != SAVED
     }
     kept = [0] * cells.by_sample + [dim + (dim > 1) for dim in cells.channel_dims]
-    for name in RUNNING * tracks:
+    of_rows = [name for name in (RUNNING if cells.by_sample else _PARAMETERS) if name in operands]
+    columns = [name for name in _AFFINE if name in operands and name not in of_rows]
+    for name in of_rows:
         shape, strides, dtype = views[name]
         views[name] = Layout(tuple(shape[d] for d in kept), tuple(strides[d] for d in kept), dtype)
     # "saved" has the groups in the order that the channel solvers number them in.
     in_memory = [cells.channel_dims.index(d) for d in first.order if d in cells.channel_dims]
-    mean, variance = (element_type(views.get(name, first).dtype) for name in RUNNING)
+    listed = (
+        f"Operand<{slot}, {element_type(operands[name].dtype)}, {_PARAMETERS.index(name)}>"
+        for slot, name in enumerate(of_rows)
+    )
     eps, momentum, inverse_count, _, unbiasing = cells.arguments
     return RowFormula(
         cells.source.with_name("channel_rows.hip"),
         tuple(dim for dim in range(rank + 1) if dim not in kept),
         cells.inputs,
         cells.outputs,
-        columns=[name for name in _COLUMNS if name in operands],
-        column_sums=[f"grad_{name}" for name in _COLUMNS],
-        rows=RUNNING * tracks,
-        unsummed=("residual", *_COLUMNS) if cells.centres else (),
-        sums=2 * cells.finishes,
+        columns=columns,
+        column_sums=_GRADIENTS if cells.by_sample else (),
+        rows=of_rows,
+        unsummed=("residual", *_AFFINE) if cells.centres else (),
+        sums=2 * (cells.finishes or (cells.concludes and not cells.by_sample)),
         row_order=[0, 1] if cells.by_sample else in_memory,
         views=views,
         defines={
             **cells.defines,
-            **{name.upper(): name in operands for name in _COLUMNS},
-            "TRACKS": tracks,
-            "MEAN": mean,
-            "VARIANCE": variance,
+            **{name.upper(): name in columns for name in _AFFINE},
+            "OF_ROWS": ", ".join(listed),
         },
-        buffers=[*cells.buffers, *(name if tracks else None for name in RUNNING)],
+        buffers=[*cells.buffers, *(name if name in of_rows else None for name in _PARAMETERS)],
         arguments=[eps, momentum, inverse_count, unbiasing],
     )

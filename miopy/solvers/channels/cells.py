@@ -102,8 +102,6 @@ class Cells:
         is_tiny = self.length < 32 or (
             is_short and self.formula.by_sample and is_contiguous(firsts[0])
         )
-        # Boxes are small where no two rows have a column in common.
-        is_tiny = is_tiny and (self.formula.by_sample or not self.formula.concludes)
         return is_tiny or not any(map(is_contiguous, firsts))
 
     @property

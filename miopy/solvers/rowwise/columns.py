@@ -123,7 +123,10 @@ class Columns(RegisterSolver):
         return super().obstacle(work)
 
     def preference(self, work: Work) -> float:
-        return 6 if work.kept[0].size * work.itemsize >= (32 if _is_aligned(work) else 128) else 3
+        is_wide = work.kept[0].size * work.itemsize >= (32 if _is_aligned(work) else 128)
+        if work.has_rivals:  # which are better at rows that they too must read twice
+            return 7.5 if is_wide and work.length <= 256 else 2.5
+        return 6 if is_wide else 3
 
     def widest(self, work: Work) -> int:
         """The most rows that one aligned access reaches."""

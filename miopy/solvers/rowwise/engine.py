@@ -218,7 +218,9 @@ class RegisterSolver(RowSolver):
     def obstacle(self, work: Work) -> str | None:
         if work.column_sums or work.formula.pairs:
             return "it sums no columns, and pairs no elements"
-        return None if work.has_plain_columns else "it takes no views of operands"
+        if not work.has_plain_columns:
+            return "its rows must all have the same columns"
+        return "the rows are too long" if work.is_too_long else None
 
     def gathering(self, work: Work, device: Device, config: Config) -> Walk:
         """For the first pass over split rows."""

@@ -37,6 +37,8 @@ class Interleaved(RegisterSolver):
         return super().obstacle(work)
 
     def preference(self, work: Work) -> float:
+        if work.has_rivals:
+            return 2.5
         if not work.formula.sums:  # each block would take up all its rows for one chunk's sake
             return 3
         # Columns suit shorter rows, and widths that leave none of their lanes idle.

@@ -101,8 +101,8 @@ def _resident_guess(work: Work) -> Config | None:
     is_light = work.itemsize * work.inputs <= 2
     if is_light and work.inputs and 4 * vectors < 3 * items * lanes:  # too few bytes in flight
         lanes //= 2
-    # Four lanes' vectors fill two sectors, and a ragged row's edges need more lanes.
-    lanes = max(lanes, 8 if work.is_ragged and not formula.gathers else 4)
+    # Four lanes' vectors fill two sectors. Edges need more lanes, unless one input is all there is.
+    lanes = max(lanes, 8 if work.is_ragged and len(work.itemsizes) > 1 else 4)
     buckets = ITEMS if formula.rows or formula.columns or items < 4 else (4, 8)
     # Each block of a total takes a ticket, so as a rule fewer and larger ones do better.
     is_quick = work.is_ragged or (is_light and not formula.gathers)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterable
 
 from miopy.plan import Config, Device, Scalar
-from miopy.problems.rowwise import MAX_INDEXED_LENGTH
 from miopy.solvers.indexing import Dim, ceil_div, divisor, joined
 from miopy.solvers.rowwise import row_configs
 from miopy.solvers.rowwise.engine import MAX_SPLITS, RegisterSolver
@@ -32,11 +31,10 @@ def _writes_whole_sums(work: Work, jobs: int) -> bool:
     return is_dense and work.count // work.sets <= MAX_TERMS
 
 
-def _suits_runs(work: Work) -> bool:
-    """The solvers of channels are better at long ones, unless the runs are ragged or very many."""
+def _suits_groups(work: Work) -> bool:
+    """The solvers of channels are better at long ones, unless those are very many channels."""
     is_held = work.length * work.inputs <= 4096 * work.vector
-    is_awkward = (work.is_ragged and work.run >= 64) or work.length > 4096 * work.run
-    return work.length >= 64 and (is_held or is_awkward)
+    return work.length >= 64 and (is_held or (work.run > 1 and work.length // work.run > 4096))
 
 
 class Rows(RegisterSolver):
@@ -50,12 +48,11 @@ class Rows(RegisterSolver):
         if work.column_sums:
             fits = work.length // vector_of(work) <= MAX_SUMMED_VECTORS and work.sets <= MAX_SPLITS
             return None if fits and work.run == 1 else "it sums no columns of such rows"
-        fits = work.has_plain_columns or work.length <= MAX_INDEXED_LENGTH
-        return None if fits else "the rows are too long"
+        return "the rows are too long" if work.is_too_long else None
 
     def preference(self, work: Work) -> float:
-        if work.run > 1:
-            return 6.5 if _suits_runs(work) else 3
+        if work.run > 1 or (work.has_rivals and not work.formula.columns):
+            return 6.5 if _suits_groups(work) else 3
         if work.column_sums and work.is_ragged:  # boxes do better than few, narrow loads
             least = 256 if vector_of(work) > 1 else 2**13 if work.itemsize == 4 else math.inf
             return 6 if work.length >= least else 3

@@ -7,8 +7,9 @@ from typing import NamedTuple, cast
 from miopy.layout import Layout, dense_strides
 from miopy.plan import VECTOR_BYTES, Argument
 from miopy.problems import Problem
+from miopy.problems.channelwise import ChannelwiseOperator
 from miopy.problems.problem import once_for_each_problem
-from miopy.problems.rowwise import RowFormula, RowwiseOperator
+from miopy.problems.rowwise import MAX_INDEXED_LENGTH, RowFormula, RowwiseOperator
 from miopy.solvers.indexing import Dim, count, dims_of, gcd, joined, merged
 from miopy.solvers.naming import operand_list
 
@@ -92,7 +93,17 @@ class Work:
     @property
     def has_plain_columns(self) -> bool:
         """Whether all rows have the same, each with a column for each place."""
-        return not self.formula.views
+        return not (self.formula.views and self.formula.columns)
+
+    @property
+    def is_too_long(self) -> bool:
+        """For a formula to tell its place. Operators that have no other way refuse such rows."""
+        return self.has_rivals and self.length > MAX_INDEXED_LENGTH
+
+    @property
+    def has_rivals(self) -> bool:
+        """Whether its rows are the groups of an operator on channels, whose solvers serve too."""
+        return isinstance(self.problem.operator, ChannelwiseOperator)
 
     @property
     def by_column(self) -> list[Dim]:

@@ -52,12 +52,6 @@ def summing_grid(tiles: int, blocks: int, max_steps: int) -> int:
     return min(ceil_div(tiles, steps), MAX_GRID) if tiles else 1
 
 
-@symbolic.opaque
-def filling(jobs: int, wave: int) -> int:
-    """In how many parts to cut each job: for one wave of blocks if that is nearly full, else 3."""
-    return wave // jobs if 6 * (wave % jobs) <= wave else ceil_div(3 * wave, jobs)
-
-
 def guess_first(guess: Config, space: Callable[[], Iterable[Config]]) -> Iterable[Config]:
     yield guess
     yield from (config for config in space() if config != guess)

@@ -2,8 +2,6 @@
 #include "channels/op.hip"
 #include "norms/channel_terms.hip"
 
-enum { weight, bias, running_mean, running_var, grad_weight, grad_bias };
-
 struct Op : Defaults {
   Normaliser* saved;
   float eps, momentum;

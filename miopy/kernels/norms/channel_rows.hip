@@ -7,7 +7,6 @@
 #include "rowwise/op.hip"
 
 using OfRows = List<OF_ROWS>;
-enum { weight, bias, running_mean, running_var, grad_weight, grad_bias };
 
 struct Op : Defaults {
   static constexpr bool centres = !BACKWARD && MEASURES;

@@ -12,6 +12,8 @@
 #pragma once
 #include "activations/activations.hip"
 
+enum { weight, bias, running_mean, running_var, grad_weight, grad_bias };
+
 struct Unchanged {
   MIOPY_INLINE float value(float x) const { return x; }
   MIOPY_INLINE float back(float, float upstream) const { return upstream; }

@@ -5,8 +5,8 @@
 // rows are then all misaligned alike; LOOKS_AHEAD to prefetch the next row, where so few threads
 // fit a unit that a block's barriers would idle the memory; and BLOCKS_A_UNIT.
 //
-// Column sums need rows that are not ragged, and one chunk of them a block, so that a thread meets
-// the same columns in each.
+// Column sums need rows that are whole vectors, and one chunk of them a block, so that a thread
+// meets the same columns in each.
 #include "rowwise/row_columns.hip"
 
 // A ragged row is its whole aligned vectors, plus the elements before and after them, which the

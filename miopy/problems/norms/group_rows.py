@@ -8,7 +8,6 @@ from miopy.problems.rowwise import RowFormula
 
 RUNNING = ("running_mean", "running_var")
 _AFFINE, _GRADIENTS = ("weight", "bias"), ("grad_weight", "grad_bias")
-_PARAMETERS = (*_AFFINE, *RUNNING, *_GRADIENTS)
 
 
 def _in_rank(parameter: Layout, rank: int) -> Layout:
@@ -36,7 +35,8 @@ def groups_as_rows(problem: Problem, cells: ChannelFormula) -> RowFormula | None
         if name != SAVED
     }
     kept = [0] * cells.by_sample + [dim + (dim > 1) for dim in cells.channel_dims]
-    of_rows = [name for name in (RUNNING if cells.by_sample else _PARAMETERS) if name in operands]
+    parameters = cells.parameters
+    of_rows = [name for name in (RUNNING if cells.by_sample else parameters) if name in operands]
     columns = [name for name in _AFFINE if name in operands and name not in of_rows]
     for name in of_rows:
         shape, strides, dtype = views[name]
@@ -44,7 +44,7 @@ def groups_as_rows(problem: Problem, cells: ChannelFormula) -> RowFormula | None
     # "saved" has the groups in the order that the channel solvers number them in.
     in_memory = [cells.channel_dims.index(d) for d in first.order if d in cells.channel_dims]
     listed = (
-        f"Operand<{slot}, {element_type(operands[name].dtype)}, {_PARAMETERS.index(name)}>"
+        f"Operand<{slot}, {element_type(operands[name].dtype)}, {parameters.index(name)}>"
         for slot, name in enumerate(of_rows)
     )
     eps, momentum, inverse_count, _, unbiasing = cells.arguments
@@ -65,6 +65,6 @@ def groups_as_rows(problem: Problem, cells: ChannelFormula) -> RowFormula | None
             **{name.upper(): name in columns for name in _AFFINE},
             "OF_ROWS": ", ".join(listed),
         },
-        buffers=[*cells.buffers, *(name if name in of_rows else None for name in _PARAMETERS)],
+        buffers=[*cells.buffers, *(name if name in of_rows else None for name in parameters)],
         arguments=[eps, momentum, inverse_count, unbiasing],
     )

@@ -17,7 +17,6 @@ from miopy.solvers.indexing import (
     ceil_div,
     clamped,
     divisor,
-    filling,
     index,
     int32s,
     small_divisor,
@@ -31,7 +30,9 @@ _ENOUGH_JOBS = 1024
 
 @symbolic.opaque
 def _parts(fixed: int, moving: int, wave: int, most_steps: int) -> int:
-    return ceil_div(moving, min(ceil_div(moving, filling(fixed, wave)), most_steps))
+    """One wave of blocks if that can fill the device, and else several."""
+    parts = wave // fixed if 6 * (wave % fixed) <= wave else ceil_div(3 * wave, fixed)
+    return ceil_div(moving, min(ceil_div(moving, parts), most_steps))
 
 
 class Jobs:

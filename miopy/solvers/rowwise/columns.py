@@ -77,9 +77,11 @@ def _best_resident(work: Work, vector: int) -> Config | None:
         (2 * block, [tallest], 128),
         (512, [tallest], 128),
     ]
-    if access == 8 and work.itemsize * work.inputs == 2:  # packed, half as many again just fit
-        tiers.append((512, [3 * tallest // 2], 64))
-    for threads, choices, line in (*tiers, (1024, [tallest], 32)):
+    if work.formula.sums:  # or else there is no second read to spare
+        if access == 8 and work.itemsize * work.inputs == 2:  # packed, half as many again just fit
+            tiers.append((512, [3 * tallest // 2], 64))
+        tiers.append((1024, [tallest], 32))
+    for threads, choices, line in tiers:
         config = _tile(work, vector, threads, choices)
         if config and int(config["lanes"]) * access >= min(line, width):
             return config
@@ -139,8 +141,7 @@ class Columns(RegisterSolver):
             return config
         if vector < work.vector:
             vector = min(vector, 2)
-        config = _best_resident(work, vector)  # with no sums, nothing is gained by holding a row
-        if config and (work.formula.sums or config["block"] != 1024):
+        if config := _best_resident(work, vector):
             return config
         access = vector * work.itemsize
         line, block = (128, 256) if _is_aligned(work) else (128 * access, 512)

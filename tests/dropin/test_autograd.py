@@ -234,6 +234,6 @@ def test_margin_ranking_keeps_a_mask_unless_its_target_is_trained(trains_target,
     first, second = (torch.randn(6, 50, device=device, requires_grad=True) for _ in range(2))
     target = torch.randn(6, 50, device=device, requires_grad=trains_target)
     assert_like_pytorch("margin_ranking_loss", first, second, target, margin=0.3)
-    kept = OURS["margin_ranking_loss"](first, second, target).grad_fn.saved_tensors
-    floats = [torch.float32] * 3
+    loss = OURS["margin_ranking_loss"](first, second, target)
+    kept, floats = loss.grad_fn.saved_tensors, [torch.float32] * 3
     assert [t.dtype for t in kept] == (floats if trains_target else [torch.int8, torch.float32])

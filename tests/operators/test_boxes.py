@@ -111,3 +111,13 @@ def test_a_plugins_formula_keeps_its_own_names(handle, tmp_path):
 def test_a_gradient_summed_along_a_long_dim_takes_large_boxes(handle):
     x, column = dense((2, 50_001), "float16"), dense((2, 1), "float16")
     assert defines_of(miopy.MSELoss(input=x, target=column).backward(), handle)[0]["ROUNDS"] > 1
+
+
+def test_long_heads_across_memory_are_staged_where_they_fit(handle):
+    def rope(shape):
+        return miopy.RoPE.training_case(dense(shape, "bfloat16", (0, 2, 3, 1)))
+
+    for device in DEVICES:
+        assert registry.candidates(rope((15, 3659, 2, 503)), device)[0].name == "rowwise.staged"
+        assert not staged(rope((2, 40, 2, 30_000)), device)
+    assert check(rope((2, 37, 2, 503)), handle, solver="rowwise.staged")

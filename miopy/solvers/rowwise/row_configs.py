@@ -125,7 +125,9 @@ def _chunked_guess(work: Work) -> Config:
     if not work.outputs:  # with rows to spare, short chunks waste less of the last one
         lanes = 128 if vectors <= 4096 and work.count >= 1024 else 256
         items = 4 if work.inputs == 1 else 2
-    if work.phase(ceil_div(vectors, items * lanes), work.count, lanes) == "streamed":
+    # So wide a block has no registers for the pieces of two inputs' and their columns' vectors.
+    spills = lanes == MAX_LANES and work.is_ragged and work.inputs > 1 and work.formula.columns
+    if not spills and work.phase(ceil_div(vectors, items * lanes), work.count, lanes) == "streamed":
         return _chunked(lanes, items, "streamed")
     return _chunked(256, 4, "split")
 

@@ -4,17 +4,18 @@ import itertools
 from collections.abc import Iterable
 
 from miopy.plan import VECTOR_BYTES, Config, Device
+from miopy.problems import Problem
 from miopy.solvers.boxes.brief import WORTH_STAGING, Brief, Held, Means, Rows, has_runs
 from miopy.solvers.boxes.cutting import cut_of
 from miopy.solvers.boxes.jobs import Jobs
 from miopy.solvers.indexing import Dim, count, fits_32_bits
 from miopy.solvers.rowwise.engine import RowLaunch, RowSolver, Schedule, merging
-from miopy.solvers.rowwise.work import MAX_CHUNKS, MAX_TERMS, Walk, Work
+from miopy.solvers.rowwise.work import MAX_CHUNKS, MAX_TERMS, Walk, Work, work_of
 
 _MOST_ITEMS = (32, 32, 24, 16, 16, 12, 8)
 """By how many floats a thread keeps for each."""
-_MAX_PAIRED_BYTES = 28 << 10
-"""What any device has room for."""
+_LEAST_ROOM = 28 << 10
+"""The bytes of a box that any device has room for."""
 
 
 def _held_slots(work: Work, rows: Rows) -> list[int]:
@@ -85,6 +86,15 @@ def _shortest_run(work: Work, device: Device, config: Config) -> int:
     return cut.shortest_run if cut else 0
 
 
+def _floats(work: Work) -> int:
+    """How many a thread keeps for each item."""
+    return work.inputs + len(work.formula.columns) + work.column_sums + 2 * work.formula.pairs
+
+
+def _most_items(work: Work) -> int:
+    return _MOST_ITEMS[min(_floats(work), len(_MOST_ITEMS) - 1)]
+
+
 def _row_bytes(work: Work) -> int:
     """The most that one row takes in shared memory: a lone element may take two vectors."""
     tensors = zip(work.layouts, work.along[0].strides, strict=True)
@@ -92,12 +102,25 @@ def _row_bytes(work: Work) -> int:
     return work.length * sum(each)
 
 
+def _holds_a_row(work: Work, device: Device) -> bool:
+    """Most heads are so short that there is no need to look for a box."""
+    if _row_bytes(work) <= _LEAST_ROOM:
+        return True
+    return _shortest_run(work, device, _config("resident", 512, 1, _most_items(work), 1)) > 0
+
+
 class Staged(RowSolver):
+    def declines(self, problem: Problem, device: Device) -> str | None:
+        if reason := super().declines(problem, device):
+            return reason
+        work = work_of(problem)
+        if work and work.formula.pairs and not _holds_a_row(work, device):
+            return "it pairs elements only in rows that fit shared memory"
+        return None
+
     def obstacle(self, work: Work) -> str | None:
         if work.blends:
             return "it does not blend"
-        if work.formula.pairs and _row_bytes(work) > _MAX_PAIRED_BYTES:
-            return "it pairs elements only in rows that fit shared memory"
         return None if work.count * work.length or work.column_sums else "there are no elements"
 
     def preference(self, work: Work) -> float:
@@ -114,12 +137,11 @@ class Staged(RowSolver):
         if not work.count * work.length:
             return {}
         formula = work.formula
-        columns = len(formula.columns) + work.column_sums
-        floats = work.inputs + columns + 2 * formula.pairs
-        items, blocks = _MOST_ITEMS[min(floats, len(_MOST_ITEMS) - 1)], 6 if floats <= 2 else 4
+        floats, items = _floats(work), _most_items(work)
+        blocks = 6 if floats <= 2 else 4
         if formula.rows and floats <= 1 and work.length * sum(work.itemsizes) <= 64:
             blocks *= 2  # for smaller boxes, whose rows' own operands still fit the cache
-        buffers = 2 if columns else 1
+        buffers = 2 if formula.columns or work.column_sums else 1
         if formula.sums or formula.pairs or work.length <= 2 * items:
             # A larger block holds more rows, for longer runs, but fewer blocks overlap less.
             tiers = (

@@ -9,7 +9,7 @@ from miopy.problems.losses.capped_cross_entropy import CappedCrossEntropyLoss
 from miopy.problems.losses.cross_entropy import CrossEntropyLoss
 from miopy.problems.losses.nll import NLLLoss
 from miopy.problems.rowwise import RowwiseOperator
-from miopy.solvers.nll import total_weight
+from miopy.solvers.nll_by_target import total_weight
 from miopy.solvers.rowwise.columns import Columns, Strided
 from miopy.solvers.rowwise.interleaved import Interleaved
 from miopy.solvers.rowwise.rows import Rows

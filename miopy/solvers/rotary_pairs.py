@@ -30,6 +30,7 @@ from miopy.solvers.indexing import (
     divisor,
     guess_first,
     indexer,
+    log2_up_to,
     merged,
     summing_grid,
 )
@@ -38,8 +39,10 @@ from miopy.solvers.rowwise.work import MAX_TERMS
 from miopy.solvers.solver import Solver, register_solver
 
 _SLOTS = ("SOURCE", "RESULT", "INPUT", "COS", "SIN")
-_RESULT, _COS = _SLOTS.index("RESULT"), _SLOTS.index("COS")
+_SOURCE, _RESULT, _COS = map(_SLOTS.index, ("SOURCE", "RESULT", "COS"))
 _SUMS_BLOCK = 128
+_ABREAST = 16
+"""So many 16-bit heads side by side fill a sector. More would scatter the reads of their angles."""
 
 
 class Heads:
@@ -59,7 +62,10 @@ class Heads:
 
         shape = operator.input.shape[:-1]
         strides = [each.broadcast_to((*shape, 1)).strides for each in layouts[: len(_SLOTS)]]
-        dims = merged(dims_of(shape, strides), len(_SLOTS), _RESULT)
+        anchor = _SOURCE if abs(self.steps[_SOURCE]) > abs(self.steps[_RESULT]) else _RESULT
+        dims = merged(dims_of(shape, strides), len(_SLOTS), anchor)
+        self.lie_across = abs(dims[0].strides[anchor]) < abs(self.steps[anchor])
+        """Whether the next head is nearer than a head's next element."""
         sharing = [at for at, dim in enumerate(dims) if not any(dim.strides[_COS:])]
         self.place = max(sharing, key=lambda at: dims[at].size, default=0)
         self.shared = dims.pop(self.place) if sharing else Dim(1, (0,) * len(_SLOTS))
@@ -89,7 +95,8 @@ def _rotation(problem: Problem, device: Device, config: Config) -> Launch:
     heads = _heads(problem)
     operator, block, items = heads.operator, int(config["block"]), int(config["items"])
     blocks, dims = int(config.get("blocks", 0)), heads.groups(items)
-    tiles = ceil_div(count(dims) * heads.threads, block)
+    abreast = 1 << log2_up_to(count(dims), _ABREAST) if heads.lie_across and not heads.norm else 1
+    tiles = ceil_div(ceil_div(count(dims), abreast) * heads.threads, block // abreast)
     grid = min(tiles, MAX_GRID)
     if heads.sums:
         grid = summing_grid(tiles, device.compute_units * blocks, MAX_TERMS // items)
@@ -106,6 +113,7 @@ def _rotation(problem: Problem, device: Device, config: Config) -> Launch:
         "BLOCKS_A_UNIT": blocks,
         "ITEMS": items,
         "LANES": heads.threads if heads.norm else 1,
+        "ABREAST": abreast,
         "VECTOR": heads.vector,
         "RANK": len(dims),
     }

@@ -2,7 +2,8 @@
 //
 // A thread has two vectors of VECTOR elements in a head, which hold each other's partners. It takes
 // them in ITEMS heads that share their angles, so that cos and sin are seldom read. With a norm,
-// LANES neighbouring threads share a head.
+// LANES neighbouring threads share a head. Where heads lie across memory, ABREAST neighbouring
+// threads take the same places of neighbouring heads instead.
 //
 // Macros, besides those: BACKWARD and INTERLEAVED; ALL_TURN if every thread's vectors do; WRITES
 // unless only the weight's gradient is wanted, and SUMS if that is; BLOCK; the indexer's RANK; and
@@ -134,10 +135,11 @@ extern "C" __global__ void MIOPY_BOUNDS(BLOCK, BLOCKS_A_UNIT)
   float sums[held] = {};
   MIOPY_NO_UNROLL
   for (i64 tile = blockIdx.x; tile < geometry.tiles; tile += gridDim.x) {
-    const i64 number = tile * BLOCK + threadIdx.x;
-    const i64 group = NORMED ? number / LANES : geometry.threads.quotient(number);
+    const i64 number = tile * (BLOCK / ABREAST) + threadIdx.x / ABREAST;
+    const i64 band = NORMED ? number / LANES : geometry.threads.quotient(number);
+    const i64 group = band * ABREAST + threadIdx.x % ABREAST;
     const Places places(geometry,
-                        NORMED ? threadIdx.x % LANES : number - group * geometry.threads.size);
+                        NORMED ? threadIdx.x % LANES : number - band * geometry.threads.size);
     const auto at = geometry.indexer(least(group, geometry.groups - 1));
     const int heads =
         group < geometry.groups ? least<i64>(geometry.heads - at.of[head_slot], ITEMS) : 0;

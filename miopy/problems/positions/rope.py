@@ -13,8 +13,10 @@ from miopy.problems.sample_case import (
     FP16,
     FP32,
     SampleCase,
+    channels_last,
     heads_transposed,
     stepped,
+    transposed,
 )
 
 
@@ -42,5 +44,7 @@ class RoPE(Rotary):
             SampleCase("wide_tables", (2, 4, 5, 64), BFP16, **tables(5, 64, dtype=FP32), **paired),
             SampleCase("odd", (6, 5, 11), FP32, BACKWARD, **tables(5, 6), **paired),
             SampleCase("own_angles", (3, 5, 12), FP16, every=stepped, **tables(3, 5, 12)),
+            SampleCase("across", (3, 7, 2, 21), FP16, BACKWARD, every=channels_last),
+            SampleCase("across_input", (2, 19, 10), FP32, first=transposed, **paired),
             SampleCase("none_turn", (3, 8), FP32, **tables(0)),
         ]

@@ -121,3 +121,33 @@ def test_long_heads_across_memory_are_staged_where_they_fit(handle):
         assert registry.candidates(rope((15, 3659, 2, 503)), device)[0].name == "rowwise.staged"
         assert not staged(rope((2, 40, 2, 30_000)), device)
     assert check(rope((2, 37, 2, 503)), handle, solver="rowwise.staged")
+
+
+def first_solver(problem):
+    (name,) = {registry.candidates(problem, device)[0].name for device in DEVICES}
+    return name
+
+
+@pytest.mark.parametrize(
+    ("shape", "walk"),
+    [((3, 1_000_001), "staged"), ((3, 1_000_000), "columns"), ((21, 1_000_001), "columns")],
+)
+def test_tiny_rows_along_an_odd_outer_dim_are_staged(shape, walk):
+    assert first_solver(miopy.Softmax(input=dense(shape, "bfloat16"), dim=0)) == f"softmax.{walk}"
+
+
+@pytest.mark.parametrize(
+    ("kind", "plane", "solver"),
+    [
+        (miopy.InstanceNorm, 373, "rowwise.staged"),
+        (miopy.InstanceNorm, 376, "channels.planes"),
+        (miopy.InstanceNorm, 30_001, "channels.planes"),
+        (miopy.BatchNorm, 30_001, "rowwise.staged"),
+    ],
+)
+def test_odd_planes_out_of_step_are_staged(kind, plane, solver):
+    apart = plane + -plane % 64
+    x = miopy.TensorDescriptor(
+        shape=(64, 64, plane), dtype="float16", strides=(64 * apart, apart, 1)
+    )
+    assert first_solver(kind.training_case(x).backward()) == solver

@@ -35,6 +35,14 @@ def _vector(cells: Cells) -> tuple[int, bool]:
     return aligned, False
 
 
+def _yields_to_boxes(cells: Cells) -> bool:
+    """Their vectors beat single 16-bit loads, unless a sample's groups are too long to hold."""
+    run, formula = cells.along[0], cells.formula
+    if cells.itemsize > 2 or not is_contiguous(run) or run.size < 32 or _vector(cells)[0] > 1:
+        return False
+    return not formula.by_sample or formula.members * cells.length * cells.read_bytes <= 2**13
+
+
 def _owning(cells: Cells, block: int, step_bytes: int = 128) -> Config | None:
     if not cells.formula.finishes or cells.formula.members * cells.length > block * 512:
         return None
@@ -52,7 +60,7 @@ class Planes(ChannelSolver):
     name = "channels.planes"
 
     def preference(self, cells: Cells) -> float:
-        return 1 if cells.lie_side_by_side else 6
+        return 1 if cells.lie_side_by_side else 3.25 if _yields_to_boxes(cells) else 6
 
     def guess(self, cells: Cells) -> Config:
         # A block that owns a group reads it again from the cache, but the groups must be many.

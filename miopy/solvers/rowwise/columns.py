@@ -128,7 +128,12 @@ class Columns(RegisterSolver):
         is_wide = work.kept[0].size * work.itemsize >= (32 if _is_aligned(work) else 128)
         if work.has_rivals:  # which are better at rows that they too must read twice
             return 7.5 if is_wide and work.length <= 256 else 2.5
-        return 6 if is_wide else 3
+        if not is_wide:
+            return 3
+        # A thread with one tiny row has too few bytes in flight, and boxes do better.
+        is_bare = not (work.formula.rows or work.formula.columns)
+        is_tiny = work.length * work.itemsize * work.inputs <= 16
+        return 4.5 if is_bare and is_tiny and self.widest(work) == 1 else 6
 
     def widest(self, work: Work) -> int:
         """The most rows that one aligned access reaches."""

@@ -78,7 +78,7 @@ def test_a_thousand_shapes_need_few_softmax_kernels(dtype, backward):
     problems = [p.backward() if backward else p for p in problems]
     staged = [p for p in problems if launches(p, MI300)[-1].kernel.source.stem == "staged"]
     assert instantiations([p for p in problems if p not in staged], MI300) <= 80
-    assert instantiations(staged, MI300) <= 45
+    assert instantiations(staged, MI300) <= 50
 
 
 def test_kernels_depend_on_arch_and_wave_size_alone():

@@ -113,19 +113,19 @@ def test_a_gradient_summed_along_a_long_dim_takes_large_boxes(handle):
     assert defines_of(miopy.MSELoss(input=x, target=column).backward(), handle)[0]["ROUNDS"] > 1
 
 
+def first_solver(problem):
+    (name,) = {registry.candidates(problem, device)[0].name for device in DEVICES}
+    return name
+
+
 def test_long_heads_across_memory_are_staged_where_they_fit(handle):
     def rope(shape):
         return miopy.RoPE.training_case(dense(shape, "bfloat16", (0, 2, 3, 1)))
 
+    assert first_solver(rope((15, 3659, 2, 503))) == "rowwise.staged"
     for device in DEVICES:
-        assert registry.candidates(rope((15, 3659, 2, 503)), device)[0].name == "rowwise.staged"
         assert not staged(rope((2, 40, 2, 30_000)), device)
     assert check(rope((2, 37, 2, 503)), handle, solver="rowwise.staged")
-
-
-def first_solver(problem):
-    (name,) = {registry.candidates(problem, device)[0].name for device in DEVICES}
-    return name
 
 
 @pytest.mark.parametrize(

@@ -93,6 +93,11 @@ class Cells:
         return 1 << log2_up_to(8, max(step_bytes // (vector * self.read_bytes), 2))
 
     @property
+    def group_bytes(self) -> int:
+        """Of one group's inputs."""
+        return self.formula.members * self.length * self.read_bytes
+
+    @property
     def suit_shared_memory(self) -> bool:
         """Whether they are many, and either tiny or with no dim that is contiguous everywhere."""
         if self.count * self.length < WORTH_STAGING:

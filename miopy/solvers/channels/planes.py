@@ -37,10 +37,10 @@ def _vector(cells: Cells) -> tuple[int, bool]:
 
 def _yields_to_boxes(cells: Cells) -> bool:
     """Their vectors beat single 16-bit loads, unless a sample's groups are too long to hold."""
-    run, formula = cells.along[0], cells.formula
+    run = cells.along[0]
     if cells.itemsize > 2 or not is_contiguous(run) or run.size < 32 or _vector(cells)[0] > 1:
         return False
-    return not formula.by_sample or formula.members * cells.length * cells.read_bytes <= 2**13
+    return not cells.formula.by_sample or cells.group_bytes <= 2**13
 
 
 def _owning(cells: Cells, block: int, step_bytes: int = 128) -> Config | None:
@@ -64,7 +64,7 @@ class Planes(ChannelSolver):
 
     def guess(self, cells: Cells) -> Config:
         # A block that owns a group reads it again from the cache, but the groups must be many.
-        size, groups = cells.formula.members * cells.length * cells.read_bytes, cells.groups
+        size, groups = cells.group_bytes, cells.groups
         if size <= 2**15 or (groups >= 128 and size <= 2**18) or (groups >= 384 and size <= 2**20):
             block = next(threads for most, threads in _OWNING_BLOCKS if size <= most)
             is_tiny = cells.length * cells.itemsize <= 128

@@ -108,3 +108,14 @@ def test_a_soft_cap_bends_large_and_infinite_logits(softcap, classes, handle):
     loss = miopy.CappedCrossEntropyLoss(**arrays, softcap=softcap, z_loss=1e-4, reduction="none")
     for problem in loss, loss.backward(), loss.model_copy(update={"save": True}).backward():
         assert check(problem, handle, data=arrays)
+
+
+@pytest.mark.parametrize("softcap", [30.0, 1e4])
+def test_a_soft_cap_is_accurate_all_along_its_curve(softcap, handle):
+    """Between two logits that nearly tie, an error in either tanh shows in full."""
+    first = softcap * np.linspace(-4, 4, 4001)
+    logits = np.stack([first, first + 0.3], axis=1).astype(np.float32)
+    arrays = {"input": logits, "target": np.arange(len(logits)) % 2}
+    loss = miopy.CappedCrossEntropyLoss(**arrays, softcap=softcap, reduction="none")
+    for problem in loss, loss.backward():
+        assert check(problem, handle, data=arrays)

@@ -25,10 +25,14 @@ struct CrossEntropy : Defaults {
   float kept, spread;  // 1 - e and e / C
   float cap, z;
 
-  MIOPY_INLINE float capped(float x) const { return CAPPED ? cap * fast_tanh(x * (1 / cap)) : x; }
+  MIOPY_INLINE Tanh bent(float x) const { return Tanh(x * (1 / cap)); }
+  MIOPY_INLINE float capped(float x) const { return CAPPED ? cap * bent(x).value : x; }
 
-  // Capped, the padding's -inf would count.
-  MIOPY_INLINE bool counts(int index) const { return !CAPPED || targets.is_class(index); }
+  // Capped, the padding's -inf would count. Under a branch, each element would cap the max anew.
+  MIOPY_INLINE float shift(const Statistics& s, const Element& x) const {
+    const float max = capped(s.max);
+    return CAPPED && x.is_padding ? infinity() : max;
+  }
 
   MIOPY_INLINE void prefetch(const Position& at) const {
     miopy::prefetch(targets.targets + at.of[target_slot]);
@@ -65,8 +69,8 @@ struct Op : CrossEntropy {
 
   MIOPY_INLINE void add(Statistics& s, const Row& row, const Element& element) const {
     const int index = element.index;
-    const float x = capped(element.in[0]), max = capped(s.max);
-    if (counts(index)) s.sum[exponentials] += fast_exp(x - max);
+    const float x = capped(element.in[0]), max = shift(s, element);
+    s.sum[exponentials] += fast_exp(x - max);
     if (picks && index == row.label.index) s.sum[picked % SUMS] = x;
     if (SMOOTHED && targets.is_class(index)) {
       const float weight = targets.class_weight(index);
@@ -133,7 +137,7 @@ struct Op : CrossEntropy {
   }
 
   MIOPY_INLINE void add(Statistics& s, const Row&, const Element& x) const {
-    if (counts(x.index)) s.sum[0] += CAPPED ? exponential(x.in[0], capped(s.max)) : x.in[0];
+    s.sum[0] += CAPPED ? exponential(x.in[0], shift(s, x)) : x.in[0];
     if (SUMS == 2 && targets.is_class(x.index)) s.sum[SUMS / 2] += targets.class_weight(x.index);
   }
 
@@ -164,7 +168,7 @@ struct Op : CrossEntropy {
     if (index == row.label.index) gradient -= row.at_target;
     if (SMOOTHED && targets.is_class(index))
       gradient -= spread * row.upstream * targets.class_weight(index);
-    if (CAPPED) gradient *= 4 * Sigmoid(2 * x.in[0] * (1 / cap)).slope;
+    if (CAPPED) gradient *= bent(x.in[0]).slope;
     return {row.label.index == Label::ignored ? 0 : gradient};  // whatever such a row holds
   }
 };

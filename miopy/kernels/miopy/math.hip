@@ -57,11 +57,18 @@ struct Sigmoid {
   }
 };
 
-// To a few ulp. Near 0, where the exponential's 1 would cancel, it takes the series.
-MIOPY_INLINE float fast_tanh(float x) {
-  const float t = x * x, small = fast_exp(-2 * fabsf(x));
-  const float series = -1.f / 3 + t * (2.f / 15 + t * (-17.f / 315 + t * (62.f / 2835)));
-  return t < 0.1f ? fmaf(x * t, series, x) : copysignf((1 - small) * fast_reciprocal(1 + small), x);
-}
+// tanh(x) to a few ulp, and its derivative, from one exponential.
+struct Tanh {
+  float value, slope;
+
+  MIOPY_INLINE explicit Tanh(float x) {
+    const Sigmoid sigmoid(2 * fabsf(x));
+    // Near 0, where the sigmoid's half would cancel, a polynomial fitted to a relative 2^-24.
+    const float t = x * x, tail = -0.05329103f + t * (0.019437345f - t * 0.0045915795f);
+    const float near_zero = fmaf(x * t, -0.33332983f + t * (0.1332484f + t * tail), x);
+    value = t < 0.6f ? near_zero : copysignf(2 * sigmoid.value - 1, x);
+    slope = 4 * sigmoid.slope;
+  }
+};
 
 }  // namespace miopy

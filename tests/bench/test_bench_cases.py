@@ -57,6 +57,11 @@ def softmax(*shape):
     return miopy.Softmax(input=tensor(*shape), dim=1)
 
 
+def frozen(norm, *wanted):
+    each = dict.fromkeys(("weight", "running_mean", "running_var"), tensor(3))
+    return norm(input=tensor(8, 3, 5), **each).backward(wanted=wanted)
+
+
 def nll(logits, **fields):
     return miopy.NLLLoss(**miopy.NLLLoss.operands_for(logits), reduction="none", **fields)
 
@@ -69,8 +74,15 @@ def nll(logits, **fields):
         (miopy.MSELoss(input=tensor(3, 4, strides=(99, 1)), target=tensor(4)), 24 + 8 + 2),
         (softmax(1, 2**24), 2 * 2**25),
         (softmax(1, 2**24).backward(), 3 * 2**25),
-        (miopy.BatchNorm(input=tensor(8, 3, 5), training=True), 3 * 240 + 36),
-        (miopy.BatchNorm(input=tensor(8, 3, 5), training=True).backward(), 5 * 240 + 36),
+        (miopy.BatchNorm(input=tensor(8, 3, 5), training=True), 2 * 240 + 36),
+        (miopy.BatchNorm(input=tensor(8, 3, 5), training=True).backward(), 3 * 240 + 36),
+        (miopy.BatchNorm(input=tensor(8, 3, 10**5), training=True), 3 * 48 * 10**5 + 36),
+        (miopy.BatchNorm(input=tensor(8, 3, 10**4), training=True).backward(), 5 * 48 * 10**4 + 36),
+        (frozen(miopy.BatchNorm, "input"), 2 * 240 + 18),
+        (frozen(miopy.BatchNorm, "input", "weight"), 3 * 240 + 24),
+        (frozen(miopy.BatchNormReLU, "input"), 3 * 240 + 18),
+        (miopy.KLDivLoss(input=tensor(40), target=tensor(40)).backward(wanted=["input"]), 162),
+        (miopy.KLDivLoss(input=tensor(40), target=tensor(40)).backward(), 4 * 80 + 2),
         (nll(tensor(100, 1000)), 100 * (32 + 8 + 2)),
         (nll(tensor(100, 4)), 100 * (8 + 8 + 2)),
         (nll(tensor(100, 1000), ignore_index=5), 3197 + 100 * (8 + 2)),

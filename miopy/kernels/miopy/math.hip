@@ -64,9 +64,10 @@ struct Tanh {
   MIOPY_INLINE explicit Tanh(float x) {
     const Sigmoid sigmoid(2 * fabsf(x));
     // Near 0, where the sigmoid's half would cancel, a polynomial fitted to a relative 2^-24.
-    const float t = x * x, tail = -0.05329103f + t * (0.019437345f - t * 0.0045915795f);
-    const float near_zero = fmaf(x * t, -0.33332983f + t * (0.1332484f + t * tail), x);
-    value = t < 0.6f ? near_zero : copysignf(2 * sigmoid.value - 1, x);
+    // It ends at 0.5, which AMD's instructions hold without a scalar register.
+    const float t = x * x, tail = -0.05353744f + t * (0.020034246f - t * 0.005085659f);
+    const float near_zero = fmaf(x * t, -0.33333176f + t * (0.13328803f + t * tail), x);
+    value = t < 0.5f ? near_zero : copysignf(2 * sigmoid.value - 1, x);
     slope = 4 * sigmoid.slope;
   }
 };

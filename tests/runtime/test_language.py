@@ -59,7 +59,9 @@ def test_printf(on, tmp_path, capfd):
     assert capfd.readouterr().out == "lane 3 0.50 1099511627776\n"
 
 
-def test_an_assertion_gives_its_file_and_line(tmp_path):
+def test_an_assertion_gives_its_file_and_line(tmp_path, monkeypatch):
+    # A kept cache would hold the same text, compiled under an earlier path.
+    monkeypatch.setenv("MIOPY_CACHE_DIR", str(tmp_path / "cache"))
     source = written(tmp_path, "const float* x", CHATTY)
     with pytest.raises(miopy.BackendError) as error:
         launch(source, np.array([2], "f"), block=1)
